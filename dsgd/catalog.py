@@ -1,0 +1,41 @@
+"""The built-in names. They are import paths, so checking a name imports nothing."""
+
+BUILT_IN: dict[str, dict[str, str]] = {
+    "model": {
+        "linear": "dsgd.models.small:linear",
+        "mlp": "dsgd.models.small:mlp",
+        "lenet": "dsgd.models.small:lenet",
+        "resnet18": "dsgd.models.resnet:resnet18",
+        "resnet20": "dsgd.models.resnet:resnet20",
+        "vgg11": "dsgd.models.vgg:vgg11",
+    },
+    "data": {
+        "digits": "dsgd.data.built_in:digits",
+        "mnist": "dsgd.data.built_in:mnist",
+        "fashion_mnist": "dsgd.data.built_in:fashion_mnist",
+        "cifar10": "dsgd.data.built_in:cifar10",
+        "cifar100": "dsgd.data.built_in:cifar100",
+        "tiny_imagenet": "dsgd.data.built_in:tiny_imagenet",
+    },
+    "topology": {
+        "complete": "dsgd.topology.graphs:complete",
+        "disconnected": "dsgd.topology.graphs:disconnected",
+        "ring": "dsgd.topology.graphs:ring",
+        "grid": "dsgd.topology.graphs:grid",
+        "torus": "dsgd.topology.graphs:torus",
+        "exponential": "dsgd.topology.graphs:exponential",
+        "exponential_undirected": "dsgd.topology.graphs:exponential_undirected",
+        "star": "dsgd.topology.graphs:star",
+        "hypercube": "dsgd.topology.graphs:hypercube",
+    },
+    "algorithm": {
+        "awc": "dsgd.algorithms.awc:AdaptWhileCommunicate",
+        "atc": "dsgd.algorithms.atc:AdaptThenCombine",
+        "allreduce": "dsgd.algorithms.allreduce:AllReduce",
+    },
+    "loss": {
+        "cross_entropy": "dsgd.losses:cross_entropy",
+        "mse": "dsgd.losses:mse",
+    },
+    "metrics": {},
+}

@@ -1,0 +1,60 @@
+"""Rough costs of a run, for choosing a layout and for `--dry-run`."""
+
+import time
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from dsgd import randomness
+from dsgd.problem import CPU, Problem
+from dsgd.training.allocator import retain_freed_memory
+from dsgd.training.cohort import Cohort
+
+CORE_FLOPS = 50e9
+"""What one core sustains over a whole training step."""
+
+
+def parameter_count(problem: Problem) -> int:
+    return sum(parameter.numel() for parameter in problem.network.trainable.values())
+
+
+def row_bytes(problem: Problem) -> int:
+    return parameter_count(problem) * problem.dtype.itemsize
+
+
+def state_bytes(problem: Problem) -> int:
+    """All workers' weights, gradients and optimizer state, and one copy of the data."""
+    optimizer = problem.experiment.optimizer
+    rows = 2 + (2 if optimizer.name != "sgd" else 1 if optimizer.momentum else 0)
+    arrays = tree_leaves([(part.inputs, part.targets) for part in problem.splits.values()])
+    return rows * row_bytes(problem) * problem.experiment.workers + sum(a.nbytes for a in arrays)
+
+
+def flops_per_batch(problem: Problem) -> float:
+    """One worker's forward and backward pass. Counted, not timed, so that layouts repeat."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    network, counter = problem.network, FlopCounterMode(display=False)
+    network.start_training()
+    with torch.no_grad(), randomness.preserved_globals(), network.preserved_buffers(), counter:
+        network(problem.trial_batch()[0])
+    # Fused layers, such as an LSTM's, escape the counter. Each weight is used at least once.
+    least = 2 * parameter_count(problem) * problem.experiment.batch_size
+    return 3 * max(counter.get_total_flops(), least)
+
+
+@torch.no_grad()
+@randomness.preserved_globals()
+def time_one_batch(problem: Problem, device: torch.device = CPU) -> float:
+    """Seconds for one worker's update in this process, timed on a few workers."""
+    retain_freed_memory()
+    count = min(problem.experiment.workers, max(1, 2**24 // row_bytes(problem)), 32)
+    cohort = Cohort(problem, range(count), device)
+    problem.network.start_training()
+    timings = []
+    for _ in range(4):
+        started = time.perf_counter()
+        cohort.apply(cohort.local_update())
+        float(cohort.loss)  # waits for a GPU
+        timings.append(time.perf_counter() - started)
+    return min(timings) / count

@@ -1,0 +1,1 @@
+"""Reading examples, splitting them among workers, and drawing batches."""

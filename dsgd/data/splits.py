@@ -1,0 +1,85 @@
+"""From the data settings to the train, val and test examples."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from torch.utils._pytree import tree_leaves
+
+from dsgd import lookup, randomness
+from dsgd.data.datasets import read_datasets
+from dsgd.data.examples import Corpus, Examples
+from dsgd.data.folders import read_folder
+from dsgd.data.npz import read_npz
+from dsgd.errors import InputError
+from dsgd.randomness import Purpose
+from dsgd.settings import DataSettings
+
+log = logging.getLogger(__name__)
+
+DEFAULT_VAL_FRACTION = 0.1
+"""Used when the data comes with no held-out set."""
+
+
+def read_corpus(settings: DataSettings, seed: int) -> Corpus:
+    name = settings.name
+    if isinstance(name, str) and Path(name).is_absolute() and Path(name).exists():
+        reader = read_folder if Path(name).is_dir() else read_npz
+        corpus = lookup.call("data", reader, settings.args, path=Path(name))
+    else:
+        root = Path(settings.root or Path.home() / ".cache" / "dsgd")
+        function = lookup.resolve("data", name)
+        with randomness.seeded(seed, Purpose.DATASET):
+            returned = lookup.call("data", function, settings.args, root=root)
+            corpus = returned if isinstance(returned, Corpus) else read_datasets(returned)
+    _check(corpus)
+    return corpus
+
+
+def split(corpus: Corpus, settings: DataSettings, seed: int) -> dict[str, Examples]:
+    """`train` and `val`, and `test` if validation was split off beside a held-out set."""
+    train, fraction = corpus.train, settings.val_fraction
+    if corpus.held_out is not None and fraction is None:
+        others = {"val": corpus.held_out}
+    else:
+        if fraction is None:
+            fraction = DEFAULT_VAL_FRACTION
+            log.info("The data has no held-out set, so data.val_fraction is %s.", fraction)
+        count = round(fraction * len(train))
+        if not 0 < count < len(train):
+            raise InputError(
+                f"data.val_fraction: {fraction} of {len(train)} examples leaves one side empty."
+            )
+        order = randomness.permutation(seed, Purpose.VALIDATION_SPLIT, len(train))
+        others = {"val": train.subset(np.sort(order[:count]))}
+        if corpus.held_out is not None:
+            others["test"] = corpus.held_out
+        train = train.subset(np.sort(order[count:]))
+    if settings.train_size is not None:
+        if settings.train_size > len(train):
+            raise InputError(
+                f"data.train_size: {settings.train_size} is more than the {len(train)} "
+                "training examples there are."
+            )
+        order = randomness.permutation(seed, Purpose.TRAIN_SUBSET, len(train))
+        train = train.subset(np.sort(order[: settings.train_size]))
+    return {"train": train} | others
+
+
+def _check(corpus: Corpus) -> None:
+    shapes = []
+    for name, examples in (("training", corpus.train), ("held-out", corpus.held_out)):
+        if examples is None:
+            continue
+        shapes.append([list(array.shape[1:]) for array in tree_leaves(examples.inputs)])
+        for role, tree in (("inputs", examples.inputs), ("targets", examples.targets)):
+            for array in tree_leaves(tree):
+                if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+                    row = np.argwhere(~np.isfinite(array))[0][0]
+                    raise InputError(
+                        f"data: the {name} {role} hold NaN or infinity, first at index {row}."
+                    )
+    if shapes[0] != shapes[-1]:
+        raise InputError(
+            f"data: a training input has shape {shapes[0][0]} and a held-out one {shapes[-1][0]}."
+        )

@@ -1,0 +1,75 @@
+"""Whether the task is classification or regression, and how labels become class indices."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dsgd.data.examples import Corpus, Examples
+from dsgd.errors import InputError
+from dsgd.lookup import Source
+
+IGNORED_TOKEN = -100
+"""torch's mark for a position in a sequence that has no label."""
+
+
+@dataclass(frozen=True)
+class Task:
+    outputs: int | None
+    """Classes, or values to regress on. None if the targets are a dict or a tuple."""
+    labels: list[Any] | None = None
+    """For classification, the stored label or the name of each class index."""
+
+
+def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
+    if not isinstance(corpus.train.targets, np.ndarray):
+        return corpus, Task(None)
+    parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
+    parts = [part[:, 0] if _is_label_column(part) else part for part in parts]
+    if len({(part.shape[1:], part.dtype.kind in "US") for part in parts}) > 1:
+        forms = " and ".join(f"{part.dtype} {list(part.shape)}" for part in parts)
+        raise InputError(f"data: the training and held-out targets differ in form: {forms}.")
+    targets = np.concatenate(parts)
+    if targets.dtype.kind not in "biufUS":
+        raise InputError(f"data: targets must be real numbers or text, and are {targets.dtype}.")
+
+    if loss == "cross_entropy" and targets.dtype.kind == "f" and targets[0].size == 1:
+        if (targets != targets.round()).any():
+            raise InputError("loss: cross_entropy needs whole-number labels. Use loss=mse.")
+        targets = targets.reshape(-1).astype(np.int64)
+    if targets.dtype.kind == "f" or (loss == "mse" and targets.dtype.kind in "biu"):
+        task = Task(int(targets[0].size))
+        if targets.dtype.kind == "f":
+            return corpus, task
+        targets = targets.astype(np.float64)
+    elif corpus.class_names is not None:
+        task = Task(len(corpus.class_names), corpus.class_names)
+    else:
+        targets, labels = _class_indices(targets, keep_values=loss not in ("auto", "cross_entropy"))
+        task = Task(len(labels), labels)
+
+    count = len(corpus.train)
+    held_out = corpus.held_out and Examples(corpus.held_out.inputs, targets[count:])
+    train = Examples(corpus.train.inputs, targets[:count])
+    return replace(corpus, train=train, held_out=held_out), task
+
+
+def _is_label_column(targets: np.ndarray) -> bool:
+    return targets.shape[1:] == (1,) and targets.dtype.kind != "f"
+
+
+def _class_indices(targets: np.ndarray, keep_values: bool) -> tuple[np.ndarray, list[Any]]:
+    """Labels that already look like indices stay. Others, such as 1..10 or ±1, are numbered.
+
+    A user's own loss gives the numbers their meaning (±1 for a hinge), so it sees them unchanged.
+    """
+    targets = targets.astype(str if targets.dtype.kind in "US" else np.int64)
+    labels = np.unique(targets)
+    if targets.dtype.kind == "i":
+        indices = labels[0] == 0 and labels[-1] < 2 * len(labels)
+        tokens = targets.ndim > 1 and labels[labels != IGNORED_TOKEN].min(initial=0) == 0
+        if indices or tokens:
+            return targets, list(range(labels[-1] + 1))
+        if keep_values:
+            return targets, labels.tolist()
+    return np.searchsorted(labels, targets), labels.tolist()

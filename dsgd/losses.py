@@ -1,0 +1,41 @@
+"""The built-in losses, in the form that users' losses have too."""
+
+from torch import Tensor
+from torch.nn import functional
+
+
+def cross_entropy(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """Softmax cross-entropy, or the logistic loss if the model gives one logit per example."""
+    if _is_one_logit(output, target):
+        return functional.binary_cross_entropy_with_logits(
+            output.reshape(target.shape), target.to(output.dtype), reduction=reduction
+        )
+    return functional.cross_entropy(classes_second(output, target), target, reduction=reduction)
+
+
+def mse(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    # Reshaping stops a [batch, 1] output from broadcasting against a [batch] target.
+    if output.squeeze().shape != target.squeeze().shape:
+        raise ValueError(f"outputs of shape {[*output.shape]} for targets of {[*target.shape]}")
+    target = target.reshape(output.shape).to(output.dtype)
+    return functional.mse_loss(output, target, reduction=reduction)
+
+
+def predictions(output: Tensor, target: Tensor) -> Tensor:
+    """The predicted classes, in the target's shape."""
+    if _is_one_logit(output, target):
+        return (output.reshape(target.shape) > 0).long()
+    return classes_second(output, target).argmax(1)
+
+
+def class_count(output: Tensor, target: Tensor) -> int:
+    return 2 if _is_one_logit(output, target) else classes_second(output, target).shape[1]
+
+
+def classes_second(output: Tensor, target: Tensor) -> Tensor:
+    """Sequence models put the classes last, and torch expects them second."""
+    return output.movedim(-1, 1) if output.shape[:-1] == target.shape else output
+
+
+def _is_one_logit(output: Tensor, target: Tensor) -> bool:
+    return output.numel() == target.numel() and not target.is_floating_point()

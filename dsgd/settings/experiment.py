@@ -1,0 +1,132 @@
+"""Everything that defines a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dsgd.errors import InputError
+from dsgd.lookup import Source
+from dsgd.settings import rules
+from dsgd.settings.optimizer import OptimizerSettings
+from dsgd.settings.section import Section, section, setting
+from dsgd.settings.sections import (
+    MAX_WORKERS,
+    AlgorithmSettings,
+    ClusterSettings,
+    ControlSettings,
+    DataSettings,
+    EvalSettings,
+    ModelSettings,
+    StabilitySettings,
+    TopologySettings,
+    TrackingSettings,
+)
+
+RUN_NAME = rules.text(
+    "a folder name of up to 100 letters, digits, spaces and _ . - + = ,",
+    r"(?!mlflow\.db)\w[\w .+=,-]{0,99}",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Section):
+    """A run's settings. A group may be given as a dict, or by its name alone.
+
+    `Experiment(workers=8, topology="ring", optimizer={"lr": 0.05})`
+    """
+
+    name: str | None = setting(
+        None,
+        rules.optional(RUN_NAME),
+        "The run folder's name; generated if null. An existing folder is never overwritten.",
+    )
+    seed: int = setting(0, rules.whole(0, 2**53), "Fixes every random draw.")
+    workers: int = setting(16, rules.whole(1, MAX_WORKERS), "Nodes of the graph, up to 4,096.")
+    steps: int = setting(500, rules.whole(1), "Updates that each worker makes.")
+    batch_size: int = setting(32, rules.whole(1, 2**20), "Examples per worker and step.")
+    device: str = setting(
+        "auto",
+        rules.one_of("auto", "cpu", "cuda", hint=" (choose GPUs with CUDA_VISIBLE_DEVICES)"),
+        "`cpu`, `cuda`, or `auto`: GPUs if there are any.",
+    )
+    precision: str = setting(
+        "float32",
+        rules.one_of("float32", "float64", "bfloat16"),
+        "`float32`, `float64`, or `bfloat16` (autocast; weights and gossip stay float32).",
+    )
+    fast_path: bool = setting(
+        True, rules.FLAG, "Run workers stacked where the model allows. If false, one by one."
+    )
+    model: ModelSettings = section(ModelSettings)
+    loss: Source = setting(
+        "auto",
+        rules.auto_or(rules.source("loss")),
+        '`cross_entropy`, `mse`, a function `f(output, target, reduction="none")`, '
+        "or `auto`: by the targets' type.",
+    )
+    metrics: dict[str, Source] = setting(
+        {},
+        rules.mapping(rules.source("metrics")),
+        "More metrics, as `name: function(outputs, targets)`. Each sees a whole split at once.",
+    )
+    data: DataSettings = section(DataSettings)
+    topology: TopologySettings = section(TopologySettings)
+    algorithm: AlgorithmSettings = section(AlgorithmSettings)
+    optimizer: OptimizerSettings = section(OptimizerSettings)
+    control: ControlSettings = section(ControlSettings)
+    stability: StabilitySettings = section(StabilitySettings)
+    eval: EvalSettings = section(EvalSettings)
+    tracking: TrackingSettings = section(TrackingSettings)
+    cluster: ClusterSettings = section(ClusterSettings)
+
+    def check(self) -> None:
+        if self.cluster.actors != "auto" and self.cluster.actors > self.workers:
+            raise InputError(
+                f"cluster.actors: {self.cluster.actors} actors cannot share {self.workers} "
+                f"workers. Use at most {self.workers}, or raise workers."
+            )
+        if "loss" in self.metrics:
+            raise InputError("metrics.loss: that name is taken by the loss. Choose another.")
+
+    @classmethod
+    def from_dict(cls, *layers: Mapping[str, Any]) -> Self:
+        """Read nested or dotted keys. Later layers win, key by key."""
+        tree: dict[str, Any] = {}
+        for layer in layers:
+            for key, value in layer.items():
+                path = str(key).split(".", 2)
+                if path[:2] != ["tracking", "tags"]:  # only a tag's own name may hold dots
+                    path = str(key).split(".")
+                _assign(tree, path, value)
+        return cls.coerce(tree)
+
+    @classmethod
+    def of(cls, settings: "Experiment | Mapping[str, Any] | None") -> "Experiment":
+        return settings if isinstance(settings, Experiment) else cls.from_dict(settings or {})
+
+    def override(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with some keys changed: `experiment.override({"optimizer.lr": 0.3})`."""
+        return self.from_dict(self.to_dict(), changes)
+
+
+def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    if isinstance(value, Section):
+        value = value.to_dict()
+    if len(path) == 1 and f"{path[0]}.name" in _KEYS and not isinstance(value, Mapping | None):
+        value = {"name": value}
+    for part in reversed(path):
+        value = {part: value}
+    _merge(tree, value)
+
+
+def _merge(tree: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        if isinstance(value, Mapping) and value:
+            if not isinstance(tree.get(key), dict):
+                tree[key] = {}
+            _merge(tree[key], value)
+        else:
+            tree[key] = {} if isinstance(value, Mapping) else value
+
+
+_KEYS = {key for key, _ in Experiment.leaves()}

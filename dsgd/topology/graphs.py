@@ -1,0 +1,78 @@
+"""The built-in graphs, with the weights of Zhu et al. 2022."""
+
+import math
+from collections.abc import Iterable
+
+import networkx as nx
+
+from dsgd.errors import InputError
+from dsgd.topology.topology import Topology
+from dsgd.topology.weights import metropolis, uniform
+
+
+def complete(workers: int) -> Topology:
+    return Topology(workers)
+
+
+def disconnected(workers: int) -> Topology:
+    return _circulant(workers, [0])
+
+
+def ring(workers: int) -> Topology:
+    return _circulant(workers, [-1, 0, 1])
+
+
+def exponential(workers: int) -> Topology:
+    """Directed: worker k reads from k + 1, k + 2, k + 4, ..."""
+    return _circulant(workers, [0, *_powers_of_two_below(workers)])
+
+
+def exponential_undirected(workers: int) -> Topology:
+    hops = _powers_of_two_below(workers)
+    return _circulant(workers, {0, *hops, *(workers - hop for hop in hops)})
+
+
+def grid(workers: int) -> Topology:
+    return metropolis(nx.grid_2d_graph(*lattice_shape(workers)))
+
+
+def torus(workers: int) -> Topology:
+    rows, columns = lattice_shape(workers)
+    moves = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]
+    return uniform(
+        [
+            [(row + down) % rows * columns + (column + right) % columns for down, right in moves]
+            for row in range(rows)
+            for column in range(columns)
+        ]
+    )
+
+
+def star(workers: int) -> Topology:
+    """Worker 0 is the hub."""
+    return metropolis(nx.star_graph(workers - 1))
+
+
+def hypercube(workers: int) -> Topology:
+    bits = _powers_of_two_below(workers)
+    above = 2 ** len(bits)
+    if workers != above:
+        raise InputError(
+            f"topology: a hypercube needs a power of two, and workers is {workers}. "
+            f"Use {above // 2} or {above}, or topology=exponential."
+        )
+    return uniform([[worker ^ bit for bit in [0, *bits]] for worker in range(workers)])
+
+
+def lattice_shape(workers: int) -> tuple[int, int]:
+    """The squarest rows × columns. A prime count gives a single row."""
+    rows = max(size for size in range(1, math.isqrt(workers) + 1) if workers % size == 0)
+    return rows, workers // rows
+
+
+def _circulant(workers: int, offsets: Iterable[int]) -> Topology:
+    return uniform([[(worker + hop) % workers for hop in offsets] for worker in range(workers)])
+
+
+def _powers_of_two_below(workers: int) -> list[int]:
+    return [2**power for power in range((workers - 1).bit_length())]

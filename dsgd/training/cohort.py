@@ -1,0 +1,75 @@
+"""The workers that one process holds, as an algorithm sees them."""
+
+import torch
+from torch import Tensor
+
+from dsgd import randomness
+from dsgd.data.sampling import Sampler
+from dsgd.problem import Problem
+from dsgd.stacked.gradients import StackedGradients
+from dsgd.stacked.program import compile_program
+from dsgd.training.models import Models
+from dsgd.training.optimizer import Gradient, Optimizer, Update
+from dsgd.training.plain import PlainGradients
+
+
+class Cohort:
+    def __init__(self, problem: Problem, workers: range, device: torch.device) -> None:
+        experiment = self._experiment = problem.experiment
+        self.workers = workers
+        self.step = 0
+        """Updates made so far."""
+        self.loss = torch.zeros((), device=device)
+        """The sum of the workers' losses on their latest batches."""
+
+        program = compile_program(problem) if device.type == "cpu" else None
+        self.is_stacked = program is not None
+        self.models = Models(problem.network, len(workers), device, channels_last=self.is_stacked)
+        self.weights = self.models.weights
+        """[workers, weights]. Change it in place: the workers' models are views into it."""
+        used = torch.ones(len(workers), len(self.models.parameters), dtype=torch.bool)
+        self._gradient = Gradient(torch.zeros_like(self.weights), used)
+        self._gradients = (
+            PlainGradients(problem, self.models, self._gradient)
+            if program is None
+            else StackedGradients(problem, program, self.models, self._gradient)
+        )
+        shards = {worker: problem.shards[worker] for worker in workers}
+        sampling = experiment.data.sampling
+        self._sampler = Sampler(shards, sampling, experiment.batch_size, experiment.seed)
+        self._state: dict[str, Tensor] = {}
+        self._optimizer = Optimizer(experiment.optimizer, self.models.layout, self.state)
+
+    @property
+    def lr(self) -> float:
+        return self._experiment.optimizer.lr_at(self.step, self._experiment.steps)
+
+    def state(
+        self, name: str, width: int | None = None, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """Named memory with a row for each worker, zero at first and shaped like the weights."""
+        if name not in self._state:
+            shape = len(self.workers), width or self.weights.shape[1]
+            self._state[name] = self.weights.new_zeros(shape, dtype=dtype)
+        return self._state[name]
+
+    def gradient(self) -> Gradient:
+        """Each worker's gradient on this step's batch. The next call overwrites it."""
+        experiment = self._experiment
+        first = self.step * experiment.workers + self.workers.start
+        seeds = randomness.seeds(
+            experiment.seed, randomness.Purpose.FORWARD, first, len(self.workers)
+        )
+        self.loss = self._gradients.compute(self._sampler.batch(self.step), seeds).sum()
+        return self._gradient
+
+    def update_from(self, gradient: Gradient) -> Update:
+        """The optimizer's step at the current weights. It takes over the gradient's memory."""
+        self._optimizer.redirect(gradient, self.weights)
+        return Update(gradient.rows, self.lr)
+
+    def local_update(self) -> Update:
+        return self.update_from(self.gradient())
+
+    def apply(self, update: Update) -> None:
+        self.weights.sub_(update.direction, alpha=update.lr)

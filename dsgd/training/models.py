@@ -1,0 +1,44 @@
+"""The models of a cohort's workers: one row of a matrix each, and one module that visits them."""
+
+import torch
+from torch import Tensor
+
+from dsgd.models.network import Network
+from dsgd.training.rows import RowLayout
+
+
+class Models:
+    def __init__(
+        self, network: Network, count: int, device: torch.device, channels_last: bool
+    ) -> None:
+        self.network = network
+        network.module.to(device)
+        self.parameters = network.trainable
+        self.layout = RowLayout(self.parameters, channels_last)
+        start = self.layout.pack(self.parameters, like=next(iter(self.parameters.values())).data)
+        self.weights = start.repeat(count, 1)
+        """[workers, weights]. Frozen parameters stay in the module, once."""
+        self.buffers = {
+            name: buffer.detach().expand(count, *buffer.shape).contiguous().clone()
+            for name, buffer in network.module.named_buffers()
+        }
+        """BatchNorm statistics and the like, one row for each worker. They are never mixed."""
+        owners = (name.rpartition(".") for name in self.buffers)
+        self._slots = [(network.module.get_submodule(path), key) for path, _, key in owners]
+
+    def bind(self, parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
+        """Point the module at other memory. Ties, hooks and closures follow, unlike in a copy."""
+        for name, parameter in self.parameters.items():
+            parameter.data = parameters[name]
+        for (owner, key), name in zip(self._slots, self.buffers, strict=True):
+            getattr(owner, key).data = buffers[name]
+
+    def keep_buffers(self, buffers: dict[str, Tensor]) -> None:
+        """Catch up with a forward pass that assigned a buffer instead of updating it in place."""
+        for (owner, key), row in zip(self._slots, buffers.values(), strict=True):
+            current = getattr(owner, key)
+            if current.data_ptr() != row.data_ptr():
+                row.copy_(current.detach())
+
+    def buffers_of(self, rows: int | slice) -> dict[str, Tensor]:
+        return {name: stacked[rows] for name, stacked in self.buffers.items()}

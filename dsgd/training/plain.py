@@ -1,0 +1,48 @@
+"""Gradients worker by worker, through the user's module as it is. Works for any module."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsgd.problem import Problem
+from dsgd.randomness import seed_globals
+from dsgd.training.models import Models
+from dsgd.training.optimizer import Gradient
+
+
+class PlainGradients:
+    def __init__(self, problem: Problem, models: Models, gradient: Gradient) -> None:
+        self._problem, self._models, self._used = problem, models, gradient.used
+        self._device = models.weights.device
+        self._batches = problem.batches("train", self._device)
+        self._workers = [
+            (models.layout.views(weights), models.buffers_of(row), models.layout.views(out))
+            for row, (weights, out) in enumerate(zip(models.weights, gradient.rows, strict=True))
+        ]
+
+    def compute(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
+        """Fill the gradient, and return each worker's loss."""
+        models, problem = self._models, self._problem
+        parameters = list(models.parameters.values())
+        losses, used = [], []
+        for (weights, buffers, out), batch, seed in zip(self._workers, indices, seeds, strict=True):
+            inputs, targets = self._batches.take(batch)
+            models.bind(weights, buffers)
+            seed_globals(seed, self._device)
+            with torch.enable_grad(), problem.autocast(self._device):
+                loss = problem.objective.example_losses(models.network(inputs), targets).mean()
+            if loss.requires_grad:
+                loss.backward()
+            models.keep_buffers(buffers)
+            used.append([parameter.grad is not None for parameter in parameters])
+            for parameter, view in zip(parameters, out.values(), strict=True):
+                if parameter.grad is None:
+                    view.zero_()
+                else:
+                    view.copy_(parameter.grad.to_dense())
+                    parameter.grad = None
+            losses.append(loss.detach())
+        self._used.copy_(torch.tensor(used))
+        return torch.stack(losses)
