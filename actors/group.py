@@ -1,0 +1,113 @@
+"""A run's actors, driven as one set of cohorts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from actors import shipping
+from actors.layout import Layout
+from actors.placement import reserved
+from actors.worker import RemoteCohortActor, Seat
+from dsgd.errors import ClusterError, InputError
+from dsgd.problem import Problem
+from dsgd.training.exchange import even_ranges
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def actor_group(problem: Problem) -> Iterator["ActorGroup"]:
+    """Start the actors on the connected cluster. They load while the caller goes on."""
+    code = shipping.user_code()
+    try:
+        stored = ray.put(problem)  # one copy for each node, whose actors share its arrays
+    except TypeError as error:
+        reason = error.__cause__ or error
+        raise InputError(
+            f"model: it, or another function of yours, cannot be sent to the actors: {reason}. "
+            "Keep locks and open files out of it, or train with --local."
+        ) from error
+    with reserved(problem) as (layout, bundles):
+        group = ActorGroup(layout, bundles, problem.experiment.workers, stored, code)
+        try:
+            yield group
+        finally:
+            group.close()
+
+
+class ActorGroup:
+    def __init__(
+        self,
+        layout: Layout,
+        bundles: PlacementGroup,
+        workers: int,
+        problem: ray.ObjectRef,
+        code: dict[str, bytes],
+    ) -> None:
+        self.layout = layout
+        ranges, stored_code = even_ranges(workers, layout.actors), ray.put(code)
+        self.actors: list[Any] = [
+            RemoteCohortActor.options(
+                num_cpus=layout.cpus,
+                num_gpus=layout.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(bundles, rank),
+            ).remote(rank, ranges, stored_code)
+            for rank in range(layout.actors)
+        ]
+        self._loading = [a.load.remote(problem, self.actors, layout.threads) for a in self.actors]
+
+    @cached_property
+    def seats(self) -> list[Seat]:
+        """Waits until every actor is ready."""
+        seats = _results(self._loading)
+        if self.layout.gpus and any(seat.device == "cpu" for seat in seats):
+            log.warning("Ray has GPUs that torch cannot use, so their actors train on the CPU.")
+        return seats
+
+    def advance(self, steps: int) -> float:
+        return sum(_results([actor.advance.remote(steps) for actor in self.actors]))
+
+    def evaluate(self) -> dict[str, float]:
+        return _results([actor.evaluate.remote() for actor in self.actors])[0]
+
+    def consensus_state(self) -> dict[str, torch.Tensor]:
+        return _results([self.actors[0].consensus_state.remote()])[0]
+
+    def worker_parameters(self) -> dict[str, torch.Tensor]:
+        parts = _results([actor.worker_parameters.remote() for actor in self.actors])
+        return {
+            name: torch.from_numpy(np.concatenate([p[name] for p in parts])) for name in parts[0]
+        }
+
+    def close(self) -> None:
+        """Also frees actors that wait for a peer that has failed."""
+        if ray.is_initialized():
+            tidying = [actor.remove_code.remote() for actor in self.actors]
+            ray.wait(tidying, num_returns=len(tidying), timeout=2)
+            for actor in self.actors:
+                ray.kill(actor)
+
+
+def _results(calls: list[ray.ObjectRef]) -> list[Any]:
+    """Raises the first failure at once, since the failed actor's peers would wait for ever."""
+    pending, results = calls, {}
+    try:
+        while pending:
+            (done,), pending = ray.wait(pending)
+            results[done] = ray.get(done)
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError):
+            raise error.cause from None
+        raise
+    except RayError as error:
+        raise ClusterError(f"an actor was lost. Ray reports: {error}") from error
+    return [results[call] for call in calls]

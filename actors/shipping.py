@@ -1,0 +1,59 @@
+"""Carrying the user's code to actors, whose nodes have never seen it."""
+
+import importlib
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from dsgd.errors import InputError
+from dsgd.lookup import is_library
+
+MAX_BYTES = 100 * 2**20
+DATA_SUFFIXES = {".json", ".toml", ".txt", ".yaml", ".yml"}
+MAX_DATA_FILE_BYTES = 2**20
+
+
+def user_code() -> dict[str, bytes]:
+    """The files of each imported module that is not installed, by their path from `sys.path`.
+
+    A package goes whole, with its small text files. Code in `__main__` is pickled by value.
+    """
+    packages: dict[str, dict[str, Path]] = defaultdict(dict)
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or name.startswith("__") or is_library(file):
+            continue
+        path, parts = Path(file), name.split(".")
+        if path.name == "__init__.py":
+            for member in path.parent.rglob("*"):
+                inside = member.relative_to(path.parent)
+                if _travels(member) and not any(part.startswith(".") for part in inside.parts):
+                    packages[parts[0]][Path(*parts, inside).as_posix()] = member
+        elif path.is_file():
+            packages[parts[0]]["/".join(parts) + path.suffix] = path
+
+    # A package with compiled parts only works where it was built, so nodes must have their own.
+    portable = (p for p in packages.values() if not any(n.endswith((".so", ".pyd")) for n in p))
+    files = {name: path for package in portable for name, path in package.items()}
+    if sum(path.stat().st_size for path in files.values()) > MAX_BYTES:
+        raise InputError(
+            f"your code ({', '.join(sorted(packages))}) is over {MAX_BYTES >> 20} MB, too much to "
+            "send to the actors. Move data out of its packages, or install them on every node."
+        )
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def install(code: Mapping[str, bytes], folder: Path) -> None:
+    """Make the code importable, ahead of any older copy on this node."""
+    for name, content in code.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+
+
+def _travels(path: Path) -> bool:
+    if path.suffix in DATA_SUFFIXES:
+        return path.is_file() and path.stat().st_size <= MAX_DATA_FILE_BYTES
+    return path.suffix == ".py" and path.is_file()
