@@ -1,0 +1,74 @@
+"""Experiments from YAML files and `key=value` overrides, and back to YAML."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from dsgd import Experiment, InputError, lookup
+
+RULES = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
+
+
+def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Experiment:
+    """From a command's arguments: YAML files, then overrides, each winning over the last."""
+    files = [word for word in arguments if "=" not in word or Path(word).is_file()]
+    overrides = [_override(word) for word in arguments if word not in files]
+    return Experiment.from_dict(
+        *(_read(Path(file).expanduser()) for file in files), *overrides, *more
+    )
+
+
+def as_plain(experiment: Experiment) -> dict[str, Any]:
+    """The settings without the run's name, as YAML and JSON can hold them."""
+    settings = {key: value for key, value in experiment.to_dict().items() if key != "name"}
+    return json.loads(json.dumps(settings, default=_as_plain_value))
+
+
+def as_yaml(experiment: Experiment) -> str:
+    return OmegaConf.to_yaml(as_plain(experiment))
+
+
+def _as_plain_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return lookup.describe(value) if callable(value) else str(value)
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    if not path.is_file():
+        hint = "" if path.suffix in (".yaml", ".yml") else " Write settings as key=value."
+        raise InputError(f"{path}: there is no such config file.{hint}")
+    with _parsing(str(path)), path.open("rb") as file:  # given bytes, YAML finds the encoding
+        content: Any = OmegaConf.to_container(OmegaConf.load(file))
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected lines of `key: value`, and found a list.")
+    return content
+
+
+def _override(word: str) -> Mapping[str, Any]:
+    key, _, text = (part.strip() for part in word.partition("="))
+    rule = RULES.get(key) or RULES.get(f"{key}.name")
+    verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
+    if verbatim and not text.startswith("{"):
+        return {key: text}
+    with _parsing(key):
+        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
+    return {key: parsed["value"]}
+
+
+@contextmanager
+def _parsing(where: str) -> Iterator[None]:
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
+        raise InputError(f"{where}: not valid YAML{line}: {error.problem}.") from error
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{where}: cannot be read as YAML settings: {reason}.") from error

@@ -1,0 +1,90 @@
+"""What a person sees while a run trains. It goes to stderr, leaving stdout for results."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from rich import progress
+from rich.console import Console
+from rich.table import Column
+
+from dsgd import lookup
+
+if TYPE_CHECKING:
+    from dsgd.problem import Problem
+
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def headline(problem: "Problem") -> str:
+    from dsgd.cost import parameter_count
+
+    experiment = problem.experiment
+    model, data, topology, algorithm = (
+        lookup.describe(part.name).rpartition("/")[2]
+        for part in (experiment.model, experiment.data, experiment.topology, experiment.algorithm)
+    )
+    return (
+        f"{model} ({parameter_count(problem):,} parameters) on {data} "
+        f"({len(problem.splits['train']):,} examples), "
+        f"{experiment.workers} worker{'s' * (experiment.workers > 1)}, {topology}, {algorithm}"
+    )
+
+
+class Display:
+    """A progress bar on a terminal, and a line for each evaluation in a log."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
+        self._live = stderr.is_terminal or stderr.is_jupyter
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
+            progress.BarColumn(bar_width=None),
+            progress.TextColumn("{task.fields[figures]}"),
+            progress.TimeRemainingColumn(),
+            console=stderr,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=600,  # long enough to take in the evaluations
+            disable=not (enabled and self._live),
+        )
+        self._task = self._bar.add_task("", total=None, figures="")
+        self._steps, self._validation = 0, ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def stage(self, description: str) -> None:
+        self._bar.update(self._task, description=description)
+
+    def begin(self, problem: "Problem", name: str, layout: Mapping[str, Any]) -> None:
+        self._steps = problem.experiment.steps
+        self._say(f"Run {name}\n{headline(problem)}\n{layout['layout']}, {layout['path']} path")
+        self._bar.reset(self._task, total=self._steps, description="Evaluating", figures="")
+
+    def advanced(self, step: int, loss: float) -> None:
+        figures = f"loss {loss:.4g}  {self._validation}"
+        self._bar.update(self._task, completed=step, description=self._at(step), figures=figures)
+
+    def evaluated(self, step: int, metrics: Mapping[str, float]) -> None:
+        accuracy = metrics.get("val/accuracy", math.nan)
+        self._validation = f"val loss {metrics['val/loss']:.4g}"
+        if math.isfinite(accuracy):
+            self._validation += f"  val acc {accuracy:.1%}"
+        if not self._live:
+            self._say(
+                f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {self._validation}"
+            )
+
+    def _at(self, step: int) -> str:
+        return f"step {step:>{len(str(self._steps))}}/{self._steps}"
+
+    def _say(self, text: str) -> None:
+        if self._enabled:
+            stderr.print(text)

@@ -1,0 +1,79 @@
+"""The run folder: the record of a run, which needs nothing but itself to be read."""
+
+import csv
+import json
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dsgd import Experiment, InputError
+from dsgd.catalog import BUILT_IN
+from orchestrator.config import as_yaml
+
+FORMAT = 1
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: finite(entry) for key, entry in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(entry) for entry in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, allow_nan=False, default=str)
+
+
+def results_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--results: cannot use {path} as a folder: {error.strerror}.") from error
+    return path
+
+
+def check_name_is_free(results: Path, name: str | None) -> None:
+    if name is not None and (results / name).exists():
+        raise InputError(f"name: {results / name} already exists. Choose another name.")
+
+
+class RunFolder:
+    def __init__(self, results: Path, experiment: Experiment) -> None:
+        settings = as_yaml(experiment)
+        stem = experiment.name or _generated_name(experiment)
+        for attempt in count(1):
+            self.path = results / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                self.path.mkdir()  # claims the name, even against another process
+                break
+            except FileExistsError:
+                check_name_is_free(results, experiment.name)
+        (self.path / "config.yaml").write_text(settings, "utf-8")
+
+    def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
+        with (self.path / "metrics.csv").open("a", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            if file.tell() == 0:
+                writer.writerow(["step", *metrics])
+            writer.writerow([step, *metrics.values()])
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        text = strict_json({"format": FORMAT, **summary}, indent=2)
+        self.write("summary.json", f"{text}\n".encode())
+
+    def write(self, name: str, content: bytes) -> None:
+        """A reader sees the old file or the new one, never a part."""
+        draft = self.path / f".{name}.partial"
+        draft.write_bytes(content)
+        draft.replace(self.path / name)
+
+
+def _generated_name(experiment: Experiment) -> str:
+    sources = {"model": experiment.model.name, "topology": experiment.topology.name}
+    words = [name for kind, name in sources.items() if name in BUILT_IN[kind]]
+    return "-".join([f"{datetime.now():%Y%m%d-%H%M%S}", *map(str, words), str(experiment.workers)])

@@ -1,0 +1,44 @@
+"""Where MLflow keeps its runs, and how it is started. Imports no MLflow."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # MLflow's own limits would stall a run for minutes when its server is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def apply_defaults() -> None:
+    for name, value in DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+def database(results: Path) -> Path | None:
+    """The sqlite file, unless the user has named another store."""
+    return None if os.environ.get("MLFLOW_TRACKING_URI") else results / "mlflow.db"
+
+
+def tracking_uri(results: Path) -> str:
+    path = database(results)
+    return f"sqlite:///{quote(path.as_posix())}" if path else os.environ["MLFLOW_TRACKING_URI"]
+
+
+def artifact_root(results: Path) -> str:
+    """No run can have this name, since names do not start with a dot."""
+    return (results / ".mlflow-artifacts").as_uri()
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http:", "https:", "databricks"))
+
+
+def redacted(message: object) -> str:
+    """The text without the user names and passwords of its URIs."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", str(message))

@@ -1,0 +1,110 @@
+"""Results as text for people."""
+
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from dsgd.topology import Topology
+    from orchestrator.dry_run import Estimate
+    from orchestrator.runs import Run
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+
+
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        stdout.print(f"{name:<{width}}  {value}", soft_wrap=True)  # paths stay whole, to be copied
+
+
+def print_run(run: "Run") -> None:
+    metrics = run.metrics
+    splits = [split for split in ("train", "val", "test") if f"{split}/loss" in metrics]
+    table = Table("consensus model", box=box.SIMPLE_HEAD, pad_edge=False)
+    for split in splits:
+        table.add_column(split, justify="right")
+    for name in (key.removeprefix("val/") for key in metrics if key.startswith("val/")):
+        style = ".2%" if name == "accuracy" else ".4g"
+        table.add_row(name, *(format(metrics[f"{split}/{name}"], style) for split in splits))
+    stdout.print(table)
+    outcome = f"{run.status} at step {run.step:,}, in {duration(metrics['time/seconds'])}"
+    if run.status == "diverged":
+        outcome += ". Try a lower optimizer.lr"
+    print_facts(
+        {
+            "status": outcome,
+            "generalization gap": f"{metrics['generalization/gap']:.4g}",
+            "consensus distance²": f"{metrics['consensus/distance_sq']:.4g}",
+            "spectral gap": f"{metrics['topology/spectral_gap']:.4g}",
+            "gossip": f"{size(metrics['gossip/bytes'])} in {metrics['gossip/rounds']:,} rounds",
+            "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
+            "folder": shortest(run.folder),
+            "compare runs": _ui_command(run.folder.parent),
+        }
+    )
+
+
+def print_estimate(headline: str, plan: "Estimate") -> None:
+    experiment = plan.problem.experiment
+    time = "unknown: this machine has no GPU to time a step on"
+    if plan.seconds is not None:
+        time = f"about {duration(plan.seconds)}, after start-up"
+    print_facts(
+        {
+            "run": headline,
+            "steps": f"{experiment.steps:,}, evaluated every {experiment.eval.every:,}",
+            "layout": plan.layout,
+            "time": time,
+            "memory": f"about {size(plan.memory_bytes)}, all processes together",
+        }
+    )
+
+
+def print_topology(graph: "Topology", name: str, gap: float, picture: Path) -> None:
+    low, high = graph.degrees().min(), graph.degrees().max()
+    rounds = "never: the graph is not connected"
+    if gap > 0:
+        rounds = f"{1 if gap > 0.99 else math.ceil(math.log(0.01) / math.log1p(-gap)):,} rounds"
+    print_facts(
+        {
+            "topology": f"{name}, {graph.workers:,} workers",
+            "spectral gap": f"{gap:.6g}",
+            "degree": f"{low}" if low == high else f"{low} to {high}",
+            "models sent a round": f"{graph.rows_sent():,}",
+            "disagreement to 1%": rounds,
+            "picture": shortest(picture),
+        }
+    )
+
+
+def size(count: float) -> str:
+    return decimal(int(count))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def shortest(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _ui_command(results: Path) -> str:
+    """One that works when pasted, also if the virtual environment is not active."""
+    script = Path(sys.executable).with_name("dsgd")
+    words = [shortest(script) if script.exists() and not shutil.which("dsgd") else "dsgd", "ui"]
+    if results != Path("results").resolve():
+        words += ["--results", shortest(results)]
+    return shlex.join(words)
