@@ -52,7 +52,8 @@ Every key is in docs/config.md, and in the config.yaml of any run."""
 @app.command(epilog=RUN_EPILOG)
 def run(
     settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE.yaml] [key=value ...]", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),
     ] = None,
     results: Results = Path("results"),
     local: Annotated[
@@ -98,7 +99,7 @@ def topology(
         str, typer.Argument(help=f"{', '.join(BUILT_IN['topology'])}, or file.py:function.")
     ],
     settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[key=value ...]", show_default=False)
+        list[str] | None, typer.Argument(metavar="key=value", help="Such as topology.args.p=0.2.")
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Nodes of the graph.  [default: 16]")] = None,
     picture: Annotated[
@@ -148,18 +149,19 @@ def ui(
     verbose: Verbose = False,
 ) -> None:
     """Open the MLflow UI on the runs in --results."""
-    from orchestrator.ui import mlflow_ui
+    from orchestrator.ui import latest_runs_page, mlflow_ui
 
     results = results.expanduser().resolve()
     if store.is_server(uri := store.tracking_uri(results)):
         print(f"MLflow UI: {store.redacted(uri)}")
         return
-    stderr.print("Starting the MLflow UI ...")
+    _show_logs(verbose)
     with mlflow_ui(results, port, verbose) as (address, server):
-        print(f"MLflow UI: {address}", flush=True)
+        page = latest_runs_page(address)
+        print(f"MLflow UI: {page}", flush=True)
         stderr.print("Press Ctrl-C to stop it.")
         if browser and sys.stdout.isatty():
-            webbrowser.open(address)
+            webbrowser.open(page)
         with suppress(KeyboardInterrupt):
             raise ChildProcessError(f"MLflow stopped with code {server.wait()}. Try --verbose.")
 

@@ -1,6 +1,7 @@
 """Experiments from YAML files and `key=value` overrides, and back to YAML."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,16 @@ def as_plain(experiment: Experiment) -> dict[str, Any]:
 
 
 def as_yaml(experiment: Experiment) -> str:
-    return OmegaConf.to_yaml(as_plain(experiment))
+    return OmegaConf.to_yaml(_escaped(as_plain(experiment)))
+
+
+def _escaped(value: Any) -> Any:
+    """Keep `${...}` in users' text from being read back as an interpolation."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _as_plain_value(value: Any) -> Any:
@@ -45,9 +55,9 @@ def _read(path: Path) -> Mapping[str, Any]:
         hint = "" if path.suffix in (".yaml", ".yml") else " Write settings as key=value."
         raise InputError(f"{path}: there is no such config file.{hint}")
     with _parsing(str(path)), path.open("rb") as file:  # given bytes, YAML finds the encoding
-        content: Any = OmegaConf.to_container(OmegaConf.load(file))
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected lines of `key: value`, and found a list.")
+        content: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=True)
+    if not isinstance(content, dict) or any(re.search("[=:]", str(key)) for key in content):
+        raise InputError(f"{path}: expected lines of `key: value`, with a space after the colon.")
     return content
 
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column
 
 from dsgd import lookup
+from orchestrator.tables import counted
 
 if TYPE_CHECKING:
     from dsgd.problem import Problem
@@ -27,7 +28,7 @@ def headline(problem: "Problem") -> str:
     return (
         f"{model} ({parameter_count(problem):,} parameters) on {data} "
         f"({len(problem.splits['train']):,} examples), "
-        f"{experiment.workers} worker{'s' * (experiment.workers > 1)}, {topology}, {algorithm}"
+        f"{counted(experiment.workers, 'worker')}, {topology}, {algorithm}"
     )
 
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from dsgd import InputError
 from dsgd.topology import Topology, eigenvalues
 from dsgd.topology.graphs import lattice_shape
+from orchestrator.tables import counted
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#8a8f98"
 MAX_LABELLED = 64
@@ -23,7 +24,7 @@ MAX_EDGES = 20_000
 def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     graph, spectrum = figure.subplots(1, 2)
-    title = f"{name}, {topology.workers} workers: spectral gap {gap:.4g}"
+    title = f"{name}, {counted(topology.workers, 'worker')}: spectral gap {gap:.4g}"
     figure.suptitle(title, parse_math=False)
     _draw_graph(graph, topology, name)
     _draw_spectrum(spectrum, topology)
@@ -97,7 +98,7 @@ def _draw_spectrum(axes: Axes, topology: Topology) -> None:
         axes.axhline(slowest, label=label, **line)
         axes.scatter(ranks, np.sort(values.real)[::-1], s=size, color=BLUE, zorder=2)
         axes.set(xlabel="rank", ylabel="eigenvalue", ylim=(-1.08, 1.08))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_title("Eigenvalues of the mixing matrix", fontsize=10)
     axes.legend(loc="lower left", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)

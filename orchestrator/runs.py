@@ -17,6 +17,7 @@ from dsgd.training.trainer import Trainer, choose_device
 from orchestrator.display import Display
 from orchestrator.folder import check_name_is_free, results_folder
 from orchestrator.record import Record
+from orchestrator.tables import counted
 from orchestrator.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -88,8 +89,7 @@ def check_devices(experiment: Experiment, local: bool) -> None:
 
 
 def local_layout(device: torch.device) -> str:
-    threads = torch.get_num_threads()
-    held = "a GPU" if device.type == "cuda" else f"{threads} core{'s' * (threads > 1)}"
+    held = "a GPU" if device.type == "cuda" else counted(torch.get_num_threads(), "core")
     return f"this process on {held}"
 
 

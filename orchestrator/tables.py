@@ -37,6 +37,7 @@ def print_run(run: "Run") -> None:
         style = ".2%" if name == "accuracy" else ".4g"
         table.add_row(name, *(format(metrics[f"{split}/{name}"], style) for split in splits))
     stdout.print(table)
+    rounds = counted(metrics["gossip/rounds"], "round")
     outcome = f"{run.status} at step {run.step:,}, in {duration(metrics['time/seconds'])}"
     if run.status == "diverged":
         outcome += ". Try a lower optimizer.lr"
@@ -46,7 +47,7 @@ def print_run(run: "Run") -> None:
             "generalization gap": f"{metrics['generalization/gap']:.4g}",
             "consensus distance²": f"{metrics['consensus/distance_sq']:.4g}",
             "spectral gap": f"{metrics['topology/spectral_gap']:.4g}",
-            "gossip": f"{size(metrics['gossip/bytes'])} in {metrics['gossip/rounds']:,} rounds",
+            "gossip": f"{size(metrics['gossip/bytes'])} in {rounds}",
             "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
             "folder": shortest(run.folder),
             "compare runs": _ui_command(run.folder.parent),
@@ -74,10 +75,10 @@ def print_topology(graph: "Topology", name: str, gap: float, picture: Path) -> N
     low, high = graph.degrees().min(), graph.degrees().max()
     rounds = "never: the graph is not connected"
     if gap > 0:
-        rounds = f"{1 if gap > 0.99 else math.ceil(math.log(0.01) / math.log1p(-gap)):,} rounds"
+        rounds = counted(1 if gap > 0.99 else math.ceil(math.log(0.01) / math.log1p(-gap)), "round")
     print_facts(
         {
-            "topology": f"{name}, {graph.workers:,} workers",
+            "topology": f"{name}, {counted(graph.workers, 'worker')}",
             "spectral gap": f"{gap:.6g}",
             "degree": f"{low}" if low == high else f"{low} to {high}",
             "models sent a round": f"{graph.rows_sent():,}",
@@ -85,6 +86,10 @@ def print_topology(graph: "Topology", name: str, gap: float, picture: Path) -> N
             "picture": shortest(picture),
         }
     )
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def size(count: float) -> str:

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 LIBRARIES = ("dsgd", "torch", "torchvision", "numpy", "scipy", "networkx", "ray", "mlflow")
 STATUSES = {"finished": "FINISHED", "diverged": "FINISHED", "interrupted": "KILLED"}
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+"""Without this, the UI opens on its pages for language-model traces."""
 RETRY_SECONDS = 60
 MAX_PARAMETER_LENGTH = 6000
 
@@ -48,7 +50,7 @@ class Tracker:
                 self._experiment_id = (
                     found.experiment_id
                     if found
-                    else self._client.create_experiment(experiment, artifacts)
+                    else self._client.create_experiment(experiment, artifacts, EXPERIMENT_TAGS)
                 )
         except Exception as error:  # MLflow passes on its database drivers' own errors
             key = "--results" if store.database(results) else "MLFLOW_TRACKING_URI"

@@ -16,7 +16,8 @@ CHUNK = 1024
 
 def read_datasets(returned: Any) -> Corpus:
     """From a (train, val) pair of map-style Datasets of (input, target), or the first alone."""
-    pair = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
+    paired = isinstance(returned, tuple | list) and len(returned) == 2
+    pair = returned if paired else (returned, None)
     train, held_out = _read(pair[0]), None if pair[1] is None else _read(pair[1])
     return Corpus(train, held_out, images=getattr(train.inputs, "ndim", 0) == 4)
 

@@ -47,6 +47,11 @@ def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
     else:
         targets, labels = _class_indices(targets, keep_values=loss not in ("auto", "cross_entropy"))
         task = Task(len(labels), labels)
+        if loss == "auto" and _look_like_amounts(labels, targets.size):
+            raise InputError(
+                f"loss: the targets are whole numbers, with {len(labels)} values among "
+                f"{targets.size}. Set loss=mse if they are amounts, or else loss=cross_entropy."
+            )
 
     count = len(corpus.train)
     held_out = corpus.held_out and Examples(corpus.held_out.inputs, targets[count:])
@@ -56,6 +61,13 @@ def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
 
 def _is_label_column(targets: np.ndarray) -> bool:
     return targets.shape[1:] == (1,) and targets.dtype.kind != "f"
+
+
+def _look_like_amounts(labels: list[Any], examples: int) -> bool:
+    """Prices and counts are stored as integers too, but are many, rare and unevenly spaced."""
+    if len(labels) <= 20 or not isinstance(labels[0], int):
+        return False
+    return examples < 10 * len(labels) and labels[-1] - labels[0] >= len(labels)
 
 
 def _class_indices(targets: np.ndarray, keep_values: bool) -> tuple[np.ndarray, list[Any]]:

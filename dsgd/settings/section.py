@@ -48,7 +48,7 @@ class Section:
 
     @classmethod
     def _nearest(cls, key: str) -> str:
-        every = [name for name, _ in cls.leaves()]
+        every = sorted({name for kind in Section.__subclasses__() for name, _ in kind.leaves()})
         misplaced = [name for name in every if name.rpartition(".")[2] == key]
         if misplaced:
             return f" Did you mean {' or '.join(misplaced)}?"

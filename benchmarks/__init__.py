@@ -1,0 +1,1 @@
+"""`dsgd run` beside the alternatives: `python -m benchmarks`."""

@@ -1,0 +1,68 @@
+"""The baseline that a careful researcher writes: one process, a module and optimizer a worker."""
+
+import time
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+BATCH_SIZE = 64
+LR = 0.05
+WARM_UP_STEPS = 2
+"""The baselines take these before their clocks start. `dsgd run` gets none."""
+
+
+def read_tensors(path: Path) -> tuple[Tensor, Tensor]:
+    """The training set as normalized float tensors, so that a batch is one gather."""
+    with np.load(path) as archive:
+        images, labels = torch.from_numpy(archive["x_train"]), torch.from_numpy(archive["y_train"])
+    images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
+    images = images.to(torch.float32, memory_format=torch.contiguous_format)
+    return images.sub_(images.mean()).div_(images.std()), labels.long().flatten()
+
+
+def batches(images: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    while True:
+        order = torch.randperm(len(labels))
+        for start in range(0, max(len(labels) - BATCH_SIZE, 0) + 1, BATCH_SIZE):
+            rows = order[start : start + BATCH_SIZE]
+            yield images.index_select(0, rows), labels.index_select(0, rows)
+
+
+class PlainLoop:
+    """W ← PW − ηG on a ring, mixing with `_foreach` kernels."""
+
+    def __init__(self, model: nn.Module, workers: int) -> None:
+        self.models = [deepcopy(model) for _ in range(workers)]
+        self._optimizers = [torch.optim.SGD(model.parameters(), lr=LR) for model in self.models]
+        self._weights = [[p.detach() for p in model.parameters()] for model in self.models]
+        self._sums = [[torch.empty_like(p) for p in weights] for weights in self._weights]
+
+    def step(self, batches: Iterator[tuple[Tensor, Tensor]]) -> None:
+        for model, (images, labels) in zip(self.models, batches, strict=True):
+            nn.functional.cross_entropy(model(images), labels).backward()
+        for k, sums in enumerate(self._sums):
+            torch._foreach_copy_(sums, self._weights[k - 1])
+            torch._foreach_add_(sums, self._weights[(k + 1) % len(self.models)])
+        for weights, sums, optimizer in zip(
+            self._weights, self._sums, self._optimizers, strict=True
+        ):
+            torch._foreach_add_(weights, sums)
+            torch._foreach_mul_(weights, 1 / 3)
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def steps_per_second(build: Callable[[], nn.Module], data: Path, workers: int, steps: int) -> float:
+    images, labels = read_tensors(data)
+    shards = zip(images.tensor_split(workers), labels.tensor_split(workers), strict=True)
+    streams = [batches(*shard) for shard in shards]
+    loop = PlainLoop(build(), workers)
+    for step in range(-WARM_UP_STEPS, steps):
+        if step == 0:
+            started = time.perf_counter()
+        loop.step(map(next, streams))
+    return steps / (time.perf_counter() - started)

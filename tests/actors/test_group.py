@@ -1,0 +1,212 @@
+"""Real actors on a real two-node cluster."""
+
+import shutil
+import threading
+import time
+
+import numpy as np
+import pytest
+import ray
+import torch
+from ray.util.placement_group import placement_group, remove_placement_group
+from torch import nn
+
+from actors.group import actor_group
+from dsgd import InputError, train
+from dsgd.errors import ClusterError
+from dsgd.training.loop import run_loop
+from tests import user_models
+from tests.actors.conftest import FAKE_GPU
+from tests.reference import EXACT, assert_same, dense_reference, problem_of, trained
+
+pytestmark = pytest.mark.usefixtures("two_nodes")
+MOMENTUM = {"workers": 4, "optimizer": {"momentum": 0.9, "weight_decay": 0.01}}
+
+
+def on_cpu(*layers, actors):
+    return problem_of(*layers, {"device": "cpu", "cluster.actors": actors})
+
+
+def on_actors(*layers, actors):
+    problem = on_cpu(*layers, actors=actors)
+    with actor_group(problem) as group:
+        assert len(group.seats) == actors
+        return run_loop(problem, group), group.worker_parameters()
+
+
+def assert_same_results(actual, expected):
+    assert_same(actual.model.state_dict(), expected.model.state_dict())
+    for ours, theirs in zip(actual.history, expected.history, strict=True):
+        untimed = {name: value for name, value in theirs.items() if not name.startswith("time/")}
+        assert {name: ours[name] for name in untimed} == pytest.approx(untimed, rel=0, abs=1e-10)
+
+
+@pytest.mark.parametrize("actors", [1, 2, 4])
+def test_every_layout_agrees_with_the_dense_reference_and_with_train(actors):
+    result, workers = on_actors(MOMENTUM, actors=actors)
+    assert_same(workers, dense_reference(MOMENTUM))
+    assert_same_results(result, train(EXACT | MOMENTUM))
+
+
+@pytest.mark.parametrize(
+    ("actors", "settings"),
+    [
+        (1, {"topology": "complete"}),
+        (2, {"topology": "exponential", "algorithm": "atc", "fast_path": False}),
+        (4, {"topology": "star"}),
+    ],
+)
+def test_every_layout_agrees_with_dropout_and_batch_norm(actors, settings):
+    def median_logit(outputs, targets):
+        return outputs.median()
+
+    settings = MOMENTUM | settings | {"model": user_models.normed, "metrics": {"m": median_logit}}
+    result, workers = on_actors(settings, actors=actors)
+    assert_same(workers, trained(settings).worker_parameters())
+    assert_same_results(result, train(EXACT | settings))
+
+
+def test_allreduce_agrees_on_uneven_cohorts_with_unused_parameters():
+    settings = MOMENTUM | {"algorithm": "allreduce", "model": user_models.Branching}
+    assert_same(on_actors(settings, actors=3)[1], trained(settings).worker_parameters())
+
+
+@pytest.mark.parametrize(
+    ("topology", "needed"),
+    [
+        ("ring", [{1: [3], 3: [11]}, {0: [2], 2: [6]}, {1: [5], 3: [9]}, {2: [8], 0: [0]}]),
+        ("star", [{1: [3, 4, 5], 2: [6, 7, 8], 3: [9, 10, 11]}, {0: [0]}, {0: [0]}, {0: [0]}]),
+    ],
+)
+def test_an_actor_gets_only_the_rows_it_has_an_edge_to_from_the_object_store(topology, needed):
+    def watch(actor):
+        """Label each row with its worker, and note all that reaches the mailbox."""
+        cohort, put, actor.seen = actor.trainer.cohort, actor.mailbox.put, []
+        cohort.weights[:] = torch.tensor(cohort.workers)[:, None]
+
+        def noting(sender, number, rows):
+            actor.seen.append((sender, rows[:, 0].tolist(), mapped_file(rows.ctypes.data)))
+            put(sender, number, rows)
+
+        actor.mailbox.put = noting
+
+    with actor_group(on_cpu({"workers": 12, "topology": topology}, actors=4)) as group:
+        assert len({seat.node for seat in group.seats}) == 2
+        ray.get([actor.__ray_call__.remote(watch) for actor in group.actors])
+        group.advance(1)
+        seen = ray.get([actor.__ray_call__.remote(lambda a: a.seen) for actor in group.actors])
+    for messages, expected in zip(seen, needed, strict=True):
+        assert sorted((sender, rows) for sender, rows, _ in messages) == sorted(expected.items())
+        assert all("plasma" in file for _, _, file in messages)
+
+
+def mapped_file(address):
+    """The file whose mapping holds this address. Ray's object store is named plasma."""
+    import psutil
+
+    for region in psutil.Process().memory_maps(grouped=False):
+        start, end = (int(bound, 16) for bound in region.addr.split("-"))
+        if start <= address < end:
+            return region.path
+    return ""
+
+
+@pytest.mark.parametrize(("actors", "share"), [("auto", 1), (4, 0.5)])
+def test_actors_are_pinned_to_gpus_or_shares_of_them(actors, share):
+    def reservation(_):
+        assigned = ray.get_runtime_context().get_assigned_resources()
+        return assigned["GPU"], ray.util.get_current_placement_group() is not None
+
+    with actor_group(problem_of({"cluster.actors": actors})) as group:
+        pins = [(seat.node, seat.visible_gpus) for seat in group.seats]
+        held = ray.get([actor.__ray_call__.remote(reservation) for actor in group.actors])
+    assert held == [(share, True)] * int(2 / share)
+    assert {gpu for _, gpu in pins} == {FAKE_GPU}
+    assert [pins.count(pin) for pin in set(pins)] == [1 / share] * 2
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused():
+    with (
+        actor_group(problem_of({"device": "cuda", "cluster.actors": 1})) as group,
+        pytest.raises(InputError, match="torch finds no GPU"),
+    ):
+        _ = group.seats
+
+
+def test_the_users_files_and_packages_reach_other_nodes(tmp_path, monkeypatch):
+    sources = {
+        "net.py": "from shipped_layer import Layer\nclass Net(Layer): pass",
+        "shipped_layer.py": "import torch\nclass Layer(torch.nn.Linear):\n"
+        "  def __init__(self): super().__init__(64, 10)\n"
+        "  def forward(self, x): return super().forward(x.flatten(1))",
+        "shipped/__init__.py": "",
+        "shipped/value.txt": "7",
+        "shipped/late.py": "import pathlib\nVALUE = (pathlib.Path(__file__).parent / 'value.txt')",
+        "shipped/scores.py": "def seven(outputs, targets):\n"
+        "  from .late import VALUE\n  return int(VALUE.read_text())",
+    }
+    (project := tmp_path / "project" / "shipped").mkdir(parents=True)
+    for name, text in sources.items():
+        (project.parent / name).write_text(text)
+    monkeypatch.chdir(project.parent)
+    problem = on_cpu({"model": "net.py:Net", "metrics.seven": "shipped.scores:seven"}, actors=2)
+    monkeypatch.chdir(tmp_path)
+    with actor_group(problem) as group:
+        shutil.rmtree(project.parent)  # the nodes share this disk, so take the originals away
+        assert len({seat.node for seat in group.seats}) == 2
+        result = run_loop(problem, group)
+    assert result.metrics["val/seven"] == 7
+    assert_same(result.model.weight, train(EXACT | {"model": "linear"}).model[1].weight)
+
+
+def test_a_module_that_torch_cannot_pickle_is_rebuilt_on_the_actor():
+    settings = {"model": user_models.parametrized}
+    assert_same(on_actors(settings, actors=1)[1], dense_reference(settings))
+
+
+def test_a_module_that_cannot_travel_is_refused():
+    def locked():
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+        model.lock = threading.Lock()
+        return model
+
+    with pytest.raises(InputError, match="cannot be sent"):
+        on_actors({"model": locked}, actors=1)
+
+
+def test_a_failing_actor_ends_the_run_although_its_peer_waits():
+    class Failing:
+        def step(self, cohort, gossip):
+            if 0 in cohort.workers and cohort.step == 2:
+                raise ArithmeticError("the user's own bug")
+            gossip.mix(cohort.weights)
+
+    with pytest.raises(ArithmeticError, match="the user's own bug"):
+        on_actors({"algorithm": Failing}, actors=2)
+    deadline = time.monotonic() + 20
+    while ray.available_resources().get("CPU") != 2:
+        assert time.monotonic() < deadline, "the run kept its cores"
+        time.sleep(0.1)
+
+
+def test_a_lost_actor_ends_the_run():
+    with actor_group(on_cpu(actors=2)) as group:
+        assert np.isfinite(group.advance(1))
+        threading.Timer(0.3, ray.kill, [group.actors[1]]).start()
+        with pytest.raises(ClusterError, match="an actor was lost"):
+            group.advance(10**9)
+
+
+def test_a_busy_cluster_gives_what_is_free_and_a_full_one_times_out():
+    others = [placement_group([{"CPU": 1}])]
+    try:
+        assert others[0].wait(20)
+        with actor_group(on_cpu(actors=2)) as group:
+            assert group.layout.cpus == 0.5
+        others.append(placement_group([{"CPU": 1}]))
+        assert others[1].wait(20)
+        with pytest.raises(ClusterError, match="no free core for 1 s"):
+            on_actors({"cluster.wait_seconds": 1}, actors=1)
+    finally:
+        for other in others:
+            remove_placement_group(other)

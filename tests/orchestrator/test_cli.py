@@ -1,0 +1,181 @@
+"""The installed command, in processes of its own."""
+
+import json
+import math
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from tests.orchestrator.conftest import DSGD, ROOT, dsgd
+
+
+def parsed(done):
+    return json.loads(done.stdout, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "wrokers=4"], "Did you mean workers?"),
+        (["run", "workers=many"], "workers: expected a whole number"),
+        (["run", "absent.yaml"], "absent.yaml: there is no such config file"),
+        (["run", "data=absent.npz"], "absent.npz does not exist"),
+        (["run", "workers=2000"], "2000 workers cannot share 1437 training examples"),
+        (["run", "workers=2", "cluster.actors=3"], "3 actors cannot share 2 workers"),
+        (["run", "device=cuda"], "no GPU"),
+        (["run", "--local", "device=cuda:7"], "device: expected"),
+        (["run", "cluster.address=auto", "--dry-run", "model=vgg"], "Did you mean vgg11?"),
+        (["topology", "hypercube", "--workers", "12"], "Use 8 or 16"),
+        (["ui"], "holds no runs"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line_and_leaves_nothing(arguments, message, tmp_path):
+    ray_folder = tmp_path / "ray"
+    done = dsgd(*arguments, cwd=tmp_path, env={"RAY_TMPDIR": str(ray_folder)}, expect=2)
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["run", "topology=rnig"]])
+def test_help_and_config_errors_import_nothing_slow(arguments, tmp_path):
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = dsgd(*arguments, cwd=tmp_path, env=env, expect=0 if "--help" in arguments else 2)
+    imported = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow", "numpy", "matplotlib"}
+
+
+def test_topology_reports_and_draws(tmp_path):
+    report = parsed(dsgd("topology", "Ring", "--workers", 4, "--json", cwd=tmp_path))
+    assert (report["workers"], report["period"]) == (4, 1)
+    assert report["spectral_gap"] == pytest.approx(2 / 3 * (1 - math.cos(math.pi / 2)))
+    assert report["matrices"][0][0] == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3])
+    assert np.asarray(Image.open(report["picture"])).std() > 0
+    text = dsgd(
+        "topology", "exponential", "--workers", 128, "--picture", "g.pdf", cwd=tmp_path
+    ).stdout
+    assert re.search(r"spectral gap +0\.25\ndegree +7\n", text)
+    assert (tmp_path / "g.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_run_on_an_embedded_cluster_prints_only_json_and_its_own_lines(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nprint('chatter')\n"
+        "def build(classes): return nn.Sequential(nn.Flatten(), nn.Linear(64, classes))"
+    )
+    settings = ["model=net.py:build", "workers=3", "cluster.actors=3", "steps=60"]
+    done = dsgd("run", *settings, "--json", cwd=tmp_path)
+    report = parsed(done)
+    assert (report["status"], report["actors"], report["step"]) == ("finished", 3, 60)
+    assert report["metrics"]["val/accuracy"] > 0.8
+    assert re.fullmatch("[0-9a-f]{32}", report["mlflow_run_id"])
+    assert Path(report["folder"]).parent == tmp_path / "results"
+    starts = [line.split()[0] for line in done.stderr.splitlines()]
+    assert sorted(starts) == sorted(["chatter", "Run", "net.py:build", "3", "step", "step"])
+    assert {path.name for path in tmp_path.iterdir()} <= {"net.py", "results", "__pycache__"}
+
+
+def test_the_embedded_cluster_is_private_and_ctrl_c_leaves_nothing_running(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    command = [DSGD, "run", "steps=100000000", "name=long", "cluster.actors=2"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"HOME": str(home)},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as driver:
+        try:
+            assert any(line.startswith("step") for line in driver.stderr)
+            family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(True)]
+            listening = []
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    listening += [
+                        c.laddr for c in process.net_connections() if c.status == "LISTEN"
+                    ]
+            assert len(listening) > 4
+            assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+
+            (head,) = (process for process in family if process.name() == "gcs_server")
+            environment = head.environ()
+            assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
+            assert environment["HOME"] != str(home)
+            assert Path(environment["HOME"], "ray_bootstrap_config.yaml").exists()
+            assert (home / ".ray/auth_token").stat().st_mode & 0o077 == 0
+            (port,) = (c.laddr.port for c in head.net_connections() if c.status == "LISTEN")
+            arguments = ["run", f"cluster.address=127.0.0.1:{port}"]
+            stranger = dsgd(*arguments, cwd=tmp_path, env={"RAY_AUTH_TOKEN": "wrong"}, expect=2)
+            assert "refused" in stranger.stderr
+        finally:
+            driver.send_signal(signal.SIGINT)
+        assert "Traceback" not in driver.communicate(timeout=60)[1]
+    assert driver.returncode == 130
+    assert (
+        json.loads((tmp_path / "results/long/summary.json").read_text())["status"] == "interrupted"
+    )
+    _, alive = psutil.wait_procs(family[1:], timeout=20)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_cluster_that_does_not_answer_is_refused(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"cluster.address=127.0.0.1:{closed.getsockname()[1]}"
+        assert "nothing answers" in dsgd("run", address, cwd=tmp_path, expect=2).stderr
+
+
+def test_the_script_runs_the_demo_with_a_live_bar_and_a_closing_table(tmp_path):
+    reader, terminal = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    command = [sys.executable, ROOT / "orchestrator/main.py"]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=terminal, stderr=terminal) as demo:
+        os.close(terminal)
+        screen = b""
+        with suppress(OSError):
+            while chunk := os.read(reader, 65536):
+                screen += chunk
+    text = re.sub(r"\x1b\[[0-9;?]*\w", "", screen.decode())
+    assert demo.returncode == 0, text
+    assert re.search(r"step +\d+/500 .*━.* loss [\d.]+ .* \d:\d\d:\d\d", text)
+    assert re.search(r"accuracy +9\d\.\d\d% +9\d\.\d\d%", text)
+
+
+def test_the_example_learns_its_own_data(tmp_path):
+    done = dsgd(
+        "run", "examples/own_model.yaml", "--local", "--json", "--results", tmp_path, cwd=ROOT
+    )
+    assert parsed(done)["metrics"]["val/recall"] > 0.9
+
+
+def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
+    plan = parsed(dsgd("run", "--dry-run", "--json", "cluster.actors=4", cwd=tmp_path))
+    assert (plan["actors"], plan["config"]["eval"]["every"]) == (4, 50)
+    assert plan["seconds"] > 0
+    assert plan["memory_bytes"] > 16 * 9610 * 4
+    assert "this process" in dsgd("run", "--dry-run", "--local", cwd=tmp_path).stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_two_first_runs_may_start_together_on_one_results_folder(tmp_path):
+    command = [DSGD, "run", "--local", "--json", "steps=2"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    runs = [subprocess.Popen(command, cwd=tmp_path, **pipes) for _ in range(2)]
+    reports = [json.loads(run.communicate(timeout=120)[0]) for run in runs]
+    assert len({report["folder"] for report in reports}) == 2
+    assert all(report["mlflow_run_id"] for report in reports)
