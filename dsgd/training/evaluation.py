@@ -136,7 +136,7 @@ class Evaluator:
         for index in self._exchange.share(len(chunks)):
             inputs, targets = self._batches[split].take(chunks[index])
             randomness.seed_globals(seeds[index], self._device)  # some models sample in eval mode
-            with self._problem.autocast(self._device):
+            with self._problem.autocast(self._device), self._models.layout.forgiving_views():
                 outputs = self._models.network(inputs)
             yield outputs, targets
 

@@ -1,9 +1,12 @@
 """Where each parameter lies in a worker's row."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 BLOCK_ELEMENTS = 2**18
 """Passes over a whole cohort go in blocks of about this size, which stay in the CPU's cache."""
@@ -18,6 +21,13 @@ def column_blocks(rows: Tensor) -> Iterator[slice]:
 def column_sums(rows: Tensor) -> Tensor:
     """In float64, without a float64 copy of the matrix."""
     return torch.cat([rows[:, block].sum(0, dtype=torch.float64) for block in column_blocks(rows)])
+
+
+class _ViewAsReshape(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
+            func = Tensor.reshape
+        return func(*args, **(kwargs or {}))
 
 
 class RowLayout:
@@ -41,6 +51,10 @@ class RowLayout:
         for name, view in self.views(row).items():
             view.copy_(parameters[name].detach())
         return row
+
+    def forgiving_views(self) -> AbstractContextManager[Any]:
+        """For running a module on these weights: channels-last activations would fail its `view`."""
+        return _ViewAsReshape() if self._channels_last else nullcontext()
 
     def _view(self, flat: Tensor, name: str) -> Tensor:
         shape, leading = self._shapes[name], flat.shape[:-1]
