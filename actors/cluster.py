@@ -2,24 +2,24 @@
 
 import logging
 import os
-import secrets
-import site
 import socket
-import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-import joblib
 import ray
-import torch
 from ray._private import ray_constants
+from ray._private import utils as ray_utils
 from ray._private.services import canonicalize_bootstrap_address
 from ray._private.state import available_resources_per_node
 from ray.exceptions import AuthenticationError
 
+from actors import overrides
+from actors.embedded import start_embedded
 from actors.layout import Node
 from dsgd.errors import InputError
 
@@ -55,28 +55,23 @@ def find_cluster(address: str | None) -> str | None:
 
 
 @contextmanager
-def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[None]:
-    """Be connected to Ray within the block. A connection that the caller made is left alone."""
+def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[bool]:
+    """Be connected to Ray within the block. Yields whether the connection ends with it."""
+    _refuse_shadowed_packages()
     if ray.is_initialized():
-        yield
+        yield False
         return
     found = find_cluster(address)
-    options = {"log_to_driver": verbose, "logging_level": "INFO" if verbose else "ERROR"}
     with ExitStack() as stack:
-        stack.callback(ray.shutdown)
         if found is None:
-            _start_embedded(stack, options)
+            start_embedded(stack, partial(_init, verbose=verbose))
         else:
+            stack.callback(ray.shutdown)
             try:
-                _init(found, options)
+                _init(found, verbose)
             except AuthenticationError as error:
                 raise InputError(f"cluster.address: {found} refused us. {error}") from error
-        yield
-
-
-def this_machine() -> Node:
-    """What an embedded cluster has. Hyperthreads add nothing to matrix products."""
-    return Node(cpus=joblib.cpu_count(only_physical_cores=True), gpus=torch.cuda.device_count())
+        yield True
 
 
 def nodes(*, free: bool) -> list[Node]:
@@ -87,55 +82,27 @@ def nodes(*, free: bool) -> list[Node]:
     return [Node(cpus=own.get("CPU", 0), gpus=int(own.get("GPU", 0))) for own in resources]
 
 
-def _start_embedded(stack: ExitStack, options: dict[str, Any]) -> None:
-    # Ray has no arguments for these. Without the first it listens on every interface.
-    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    lasting = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    stack.enter_context(_environment(lasting | {"RAY_AUTH_MODE": "token"} | _token_location()))
-
-    # Even with usage statistics off, Ray probes cloud metadata addresses unless its home holds
-    # this file. Its daemons get such a home, and the actors get the user's back.
-    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="dsgd-ray-home-"))
-    (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-    machine = this_machine()
-    options = options | {
-        "num_cpus": machine.cpus,
-        "num_gpus": machine.gpus,
-        "include_dashboard": False,
-        "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
-    }
-    stack.callback(ray.shutdown)  # before that home is removed
-    with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-        _init("local", options)
-
-
-def _token_location() -> dict[str, str]:
-    """Ray's usual token file, made if need be, which its daemons would miss in another home."""
-    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
-        return {}
-    path = Path.home() / ".ray" / "auth_token"
-    path.parent.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-        print(secrets.token_hex(32), end="", file=draft, flush=True)
-        path.hardlink_to(draft.name)  # appears whole, private, and never over another token
-    return {"RAY_AUTH_TOKEN_PATH": str(path)}
-
-
-def _init(address: str, options: dict[str, Any]) -> None:
+def _init(address: str, verbose: bool, **options: Any) -> None:
     # Under `uv run`, Ray would upload the working folder and start its workers through uv.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    with warnings.catch_warnings(action="default" if options["log_to_driver"] else "ignore"):
-        ray.init(address, **options)
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # no C++ stack dump on SIGTERM
+    with (
+        overrides.signals_deferred(),
+        # Ray would take over SIGTERM for the rest of the process.
+        overrides.attribute(ray_utils, "set_sigterm_handler", lambda handler: None),
+        warnings.catch_warnings(action="default" if verbose else "ignore"),
+    ):
+        level = logging.INFO if verbose else logging.ERROR
+        ray.init(address, log_to_driver=verbose, logging_level=level, **options)
 
 
-@contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+def _refuse_shadowed_packages() -> None:
+    """Ray's workers import from the working folder first."""
+
+    def is_ours(path: Path) -> bool:  # this clone, or another
+        return path.name == "__init__.py" and (path.parents[1] / "dsgd/catalog.py").exists()
+
+    for name in ("actors", "dsgd"):
+        found = PathFinder.find_spec(name, [str(Path.cwd())])
+        if found and found.origin and not is_ours(Path(found.origin)):
+            raise InputError(f"{found.origin} would hide dsgd's own {name} package. Rename it.")

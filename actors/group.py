@@ -20,14 +20,20 @@ from actors.worker import RemoteCohortActor, Seat
 from dsgd.errors import ClusterError, InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import even_ranges
+from dsgd.trial import fingerprint, same_losses
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def actor_group(problem: Problem) -> Iterator["ActorGroup"]:
-    """Start the actors on the connected cluster. They load while the caller goes on."""
-    code = shipping.user_code()
+def actor_group(problem: Problem, *, release: bool = True) -> Iterator["ActorGroup"]:
+    """Start the actors on the connected cluster. They load while the caller goes on.
+
+    A caller that is about to disconnect need not `release` them, since that frees them too. It
+    also spares a long wait on a cluster that the same signal has already stopped.
+    """
+    code, losses = shipping.user_code(), fingerprint(problem)
+    repeatable = same_losses(losses, fingerprint(problem))
     try:
         stored = ray.put(problem)  # one copy for each node, whose actors share its arrays
     except TypeError as error:
@@ -36,22 +42,18 @@ def actor_group(problem: Problem) -> Iterator["ActorGroup"]:
             f"model: it, or another function of yours, cannot be sent to the actors: {reason}. "
             "Keep locks and open files out of it, or train with --local."
         ) from error
-    with reserved(problem) as (layout, bundles):
-        group = ActorGroup(layout, bundles, problem.experiment.workers, stored, code)
+    with reserved(problem, release=release) as (layout, bundles):
+        group = ActorGroup(layout, bundles, problem.experiment.workers, code)
         try:
+            group.load(stored, losses if repeatable else None)
             yield group
         finally:
-            group.close()
+            group.close(kill=release)
 
 
 class ActorGroup:
     def __init__(
-        self,
-        layout: Layout,
-        bundles: PlacementGroup,
-        workers: int,
-        problem: ray.ObjectRef,
-        code: dict[str, bytes],
+        self, layout: Layout, bundles: PlacementGroup, workers: int, code: dict[str, shipping.File]
     ) -> None:
         self.layout = layout
         ranges, stored_code = even_ranges(workers, layout.actors), ray.put(code)
@@ -63,7 +65,10 @@ class ActorGroup:
             ).remote(rank, ranges, stored_code)
             for rank in range(layout.actors)
         ]
-        self._loading = [a.load.remote(problem, self.actors, layout.threads) for a in self.actors]
+
+    def load(self, problem: ray.ObjectRef, losses: np.ndarray | None) -> None:
+        arguments = problem, losses, self.actors, self.layout.threads
+        self._loading = [actor.load.remote(*arguments) for actor in self.actors]
 
     @cached_property
     def seats(self) -> list[Seat]:
@@ -88,13 +93,12 @@ class ActorGroup:
             name: torch.from_numpy(np.concatenate([p[name] for p in parts])) for name in parts[0]
         }
 
-    def close(self) -> None:
-        """Also frees actors that wait for a peer that has failed."""
-        if ray.is_initialized():
-            tidying = [actor.remove_code.remote() for actor in self.actors]
-            ray.wait(tidying, num_returns=len(tidying), timeout=2)
-            for actor in self.actors:
-                ray.kill(actor)
+    def close(self, kill: bool) -> None:
+        """Killing also frees actors that wait for a peer that has failed."""
+        tidying = [actor.remove_code.remote() for actor in self.actors]
+        ray.wait(tidying, num_returns=len(tidying), timeout=2)
+        for actor in self.actors if kill else []:
+            ray.kill(actor)
 
 
 def _results(calls: list[ray.ObjectRef]) -> list[Any]:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from actors import cluster
@@ -20,7 +19,7 @@ PATIENCE_SECONDS = 3.0
 
 
 @contextmanager
-def reserved(problem: Problem) -> Iterator[tuple[Layout, PlacementGroup]]:
+def reserved(problem: Problem, *, release: bool = True) -> Iterator[tuple[Layout, PlacementGroup]]:
     """One bundle for each actor: on the whole cluster if it is idle, else on what is free."""
     experiment = problem.experiment
     gpus = wants_gpus(experiment.device, cluster.nodes(free=False))
@@ -37,12 +36,13 @@ def reserved(problem: Problem) -> Iterator[tuple[Layout, PlacementGroup]]:
             continue
         bundle = {"CPU": layout.cpus, "GPU": layout.gpus}
         group = placement_group([{k: v for k, v in bundle.items() if v}] * layout.actors, "PACK")
+        placed = False
         try:
-            if group.wait(PATIENCE_SECONDS):
+            if placed := group.wait(PATIENCE_SECONDS):
                 yield layout, group
                 return
         finally:
-            if ray.is_initialized():
+            if release or not placed:
                 remove_placement_group(group)
     raise ClusterError(
         f"the cluster had no free {kind} for {limit:g} s. "

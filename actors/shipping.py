@@ -1,9 +1,12 @@
-"""Carrying the user's code to actors, whose nodes have never seen it."""
+"""Carrying the user's code to actors, whose nodes may never have seen it."""
 
-import importlib
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from pathlib import Path
 
 from dsgd.errors import InputError
@@ -14,7 +17,13 @@ DATA_SUFFIXES = {".json", ".toml", ".txt", ".yaml", ".yml"}
 MAX_DATA_FILE_BYTES = 2**20
 
 
-def user_code() -> dict[str, bytes]:
+@dataclass(frozen=True)
+class File:
+    origin: Path
+    content: bytes
+
+
+def user_code() -> dict[str, File]:
     """The files of each imported module that is not installed, by their path from `sys.path`.
 
     A package goes whole, with its small text files. Code in `__main__` is pickled by value.
@@ -41,16 +50,32 @@ def user_code() -> dict[str, bytes]:
             f"your code ({', '.join(sorted(packages))}) is over {MAX_BYTES >> 20} MB, too much to "
             "send to the actors. Move data out of its packages, or install them on every node."
         )
-    return {name: path.read_bytes() for name, path in files.items()}
+    return {name: File(path.resolve(), path.read_bytes()) for name, path in files.items()}
 
 
-def install(code: Mapping[str, bytes], folder: Path) -> None:
-    """Make the code importable, ahead of any older copy on this node."""
-    for name, content in code.items():
+def install(code: Mapping[str, File], folder: Path) -> None:
+    """Make the code importable, ahead of any older copy on this node.
+
+    Where the node has the very same files, those are used: they have their neighbours beside
+    them, and tracebacks name them.
+    """
+    for name, file in code.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
+        (folder / name).write_bytes(file.content)
+    present = all(f.origin.is_file() and f.origin.read_bytes() == f.content for f in code.values())
+    paths = {name: file.origin if present else folder / name for name, file in code.items()}
+    sys.meta_path.insert(0, _Finder(paths))
+    sys.path.append(str(folder))  # for packages that have no __init__.py
+
+
+class _Finder(MetaPathFinder):
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self._paths = paths
+
+    def find_spec(self, fullname: str, *_: object, **__: object) -> ModuleSpec | None:
+        stem = fullname.replace(".", "/")
+        path = self._paths.get(f"{stem}/__init__.py") or self._paths.get(f"{stem}.py")
+        return spec_from_file_location(fullname, path) if path else None
 
 
 def _travels(path: Path) -> bool:

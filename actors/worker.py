@@ -14,9 +14,11 @@ from ray.actor import ActorHandle
 
 from actors import shipping
 from actors.transport import Mailbox, ObjectStoreTransport
+from dsgd.errors import InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import Exchange
 from dsgd.training.trainer import Trainer, choose_device
+from dsgd.trial import fingerprint, same_losses
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Seat:
 class CohortActor:
     """Training runs on the actor's main group, one call at a time. Mail has a thread of its own."""
 
-    def __init__(self, rank: int, ranges: Sequence[range], code: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, rank: int, ranges: Sequence[range], code: Mapping[str, shipping.File]
+    ) -> None:
         self._rank, self._ranges = rank, ranges
         self.mailbox = Mailbox()
         self._code_folder = tempfile.TemporaryDirectory(prefix="dsgd-code-")
@@ -44,8 +48,21 @@ class CohortActor:
         workers = self._ranges[self._rank]
         return f"dsgd workers {workers[0]}-{workers[-1]}"
 
-    def load(self, problem: Problem, peers: Sequence[ActorHandle], threads: int) -> Seat:
+    def load(
+        self,
+        problem: Problem,
+        losses: np.ndarray | None,
+        peers: Sequence[ActorHandle],
+        threads: int,
+    ) -> Seat:
+        """`losses` is the problem's fingerprint on the driver."""
         torch.set_num_threads(threads)  # from the reservation, whatever OMP_NUM_THREADS says
+        if losses is not None and not same_losses(losses, fingerprint(problem)):
+            raise InputError(
+                "model: an actor, which imports your code afresh, computes other losses than this "
+                "process. Restart after editing a file, and pass values through model.args rather "
+                "than by changing a module's variables."
+            )
         pinned = bool(ray.get_gpu_ids())  # an actor that reserved no GPU still sees them all
         device = choose_device(problem.experiment.device if pinned else "cpu")
         transport = ObjectStoreTransport(self._rank, peers, self.mailbox)

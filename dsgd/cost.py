@@ -36,7 +36,7 @@ def flops_per_batch(problem: Problem) -> float:
 
     network, counter = problem.network, FlopCounterMode(display=False)
     network.start_training()
-    with torch.no_grad(), randomness.preserved_globals(), network.preserved_buffers(), counter:
+    with torch.no_grad(), randomness.preserved_globals(), network.stand_ins(), counter:
         network(problem.trial_batch()[0])
     # Fused layers, such as an LSTM's, escape the counter. Each weight is used at least once.
     least = 2 * parameter_count(problem) * problem.experiment.batch_size

@@ -4,10 +4,14 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
+import traceback
+from bdb import BdbQuit
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -39,8 +43,7 @@ def canonical(kind: str, source: Source) -> Source:
         return f"{_existing(kind, match['module'])}:{match['attribute']}"
     if source.endswith(".py"):
         raise InputError(f"{kind}: name the function in the file too, as in {source}:build.")
-    path = Path(source).expanduser()
-    if kind == "data" and (path.suffix or len(path.parts) > 1 or path.exists()):
+    if kind == "data" and ("." in source or "/" in source or absolute(source).exists()):
         return str(_existing(kind, source))
     forms = [*BUILT_IN[kind], *(["an .npz file", "an image folder"] if kind == "data" else [])]
     raise InputError(
@@ -106,8 +109,28 @@ def is_library(file: str) -> bool:
     )
 
 
+@contextmanager
+def blamed_on(key: str, given: str) -> Iterator[None]:
+    """Report an error in users' code as bad input, with the line of theirs that it came from."""
+    try:
+        yield
+    except BdbQuit:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not is_library(frame.filename)]
+        where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        raise InputError(
+            f"{key}: it fails on {given}{where}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's raises on "~nobody")
+
+
 def _existing(kind: str, text: str) -> Path:
-    path = Path(text).expanduser().resolve()
+    path = absolute(text)
     if not path.exists():
         raise InputError(f"{kind}: {path} does not exist.")
     return path

@@ -8,10 +8,12 @@ import traceback
 import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from dsgd import InputError, lookup
 from dsgd.catalog import BUILT_IN
@@ -49,6 +51,15 @@ Examples:
 Every key is in docs/config.md, and in the config.yaml of any run."""
 
 
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
+        print(f"dsgd {metadata.version('dsgd')}")
+        raise typer.Exit
+
+
 @app.command(epilog=RUN_EPILOG)
 def run(
     settings: Annotated[
@@ -68,7 +79,7 @@ def run(
     """Train once."""
     _show_logs(verbose)
     experiment = load_experiment(settings or [])
-    check_name_is_free(results.expanduser(), experiment.name)
+    check_name_is_free(lookup.absolute(results), experiment.name)
     if dry_run:
         with _stdout_reserved(json):
             from orchestrator.dry_run import estimate
@@ -120,8 +131,10 @@ def topology(
         gap = spectral_gap(graph)
         name = lookup.describe(experiment.topology.name).rpartition(":")[2]
         if picture is None:
-            picture = results_folder(results.expanduser()) / f"topology-{name}-{graph.workers}.png"
-        picture = picture.expanduser().resolve()
+            picture = (
+                results_folder(lookup.absolute(results)) / f"topology-{name}-{graph.workers}.png"
+            )
+        picture = lookup.absolute(picture)
         draw_topology(graph, name, gap, picture)
     if not json:
         tables.print_topology(graph, name, gap, picture)
@@ -151,7 +164,7 @@ def ui(
     """Open the MLflow UI on the runs in --results."""
     from orchestrator.ui import latest_runs_page, mlflow_ui
 
-    results = results.expanduser().resolve()
+    results = lookup.absolute(results)
     if store.is_server(uri := store.tracking_uri(results)):
         print(f"MLflow UI: {store.redacted(uri)}")
         return
@@ -177,9 +190,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception as error:
-        # An actor's error carries its own traceback. Ours would only show the call to the actor.
-        remote = getattr(error, "traceback_str", None)
-        print(remote or traceback.format_exc(), file=sys.stderr)
+        # An actor's error holds its own traceback, in colour. Ours would only show the call.
+        remote = type(error).__name__.startswith("RayTaskError")
+        stderr.print(Text.from_ansi(str(error) if remote else traceback.format_exc()))
         sys.exit(1)
 
 

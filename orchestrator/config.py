@@ -1,5 +1,6 @@
 """Experiments from YAML files and `key=value` overrides, and back to YAML."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,17 +13,23 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dsgd import Experiment, InputError, lookup
+from dsgd.settings.experiment import merged
 
 RULES = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
 
 
 def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Experiment:
     """From a command's arguments: YAML files, then overrides, each winning over the last."""
-    files = [word for word in arguments if "=" not in word or Path(word).is_file()]
+    files = [
+        word
+        for word in arguments
+        if "=" not in word or (word.endswith((".yaml", ".yml")) and Path(word).is_file())
+    ]
     overrides = [_override(word) for word in arguments if word not in files]
-    return Experiment.from_dict(
-        *(_read(Path(file).expanduser()) for file in files), *overrides, *more
-    )
+    layers = [*(_read(lookup.absolute(file)) for file in files), *overrides, *map(_escaped, more)]
+    with _parsing("${...}"):  # resolved last, so that it sees the overrides
+        settings: Any = OmegaConf.to_container(OmegaConf.create(merged(*layers)), resolve=True)
+    return Experiment.from_dict(settings)
 
 
 def as_plain(experiment: Experiment) -> dict[str, Any]:
@@ -54,8 +61,9 @@ def _read(path: Path) -> Mapping[str, Any]:
     if not path.is_file():
         hint = "" if path.suffix in (".yaml", ".yml") else " Write settings as key=value."
         raise InputError(f"{path}: there is no such config file.{hint}")
-    with _parsing(str(path)), path.open("rb") as file:  # given bytes, YAML finds the encoding
-        content: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=True)
+    with _parsing(str(path)):
+        _refuse_ambiguous_numbers(path.read_bytes())  # given bytes, YAML finds the encoding
+        content: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(path.read_bytes())))
     if not isinstance(content, dict) or any(re.search("[=:]", str(key)) for key in content):
         raise InputError(f"{path}: expected lines of `key: value`, with a space after the colon.")
     return content
@@ -66,10 +74,19 @@ def _override(word: str) -> Mapping[str, Any]:
     rule = RULES.get(key) or RULES.get(f"{key}.name")
     verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
     if verbatim and not text.startswith("{"):
-        return {key: text}
+        return {key: _escaped(text)}
     with _parsing(key):
+        _refuse_ambiguous_numbers(text)
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
     return {key: parsed["value"]}
+
+
+def _refuse_ambiguous_numbers(text: str | bytes) -> None:
+    """YAML reads 010 as 8, and 1:30 as 90."""
+    for token in yaml.scan(text):
+        if getattr(token, "plain", False) and re.fullmatch(r"-?0\d+|\d+(:[0-5]?\d)+", token.value):
+            problem = f"{token.value} is ambiguous; write a plain number, or put text in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
 
 
 @contextmanager
@@ -79,6 +96,6 @@ def _parsing(where: str) -> Iterator[None]:
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
         raise InputError(f"{where}: not valid YAML{line}: {error.problem}.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{where}: cannot be read as YAML settings: {reason}.") from error

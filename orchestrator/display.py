@@ -1,6 +1,5 @@
 """What a person sees while a run trains. It goes to stderr, leaving stdout for results."""
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,7 +34,8 @@ def headline(problem: "Problem") -> str:
 class Display:
     """A progress bar on a terminal, and a line for each evaluation in a log."""
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, animated: bool = True) -> None:
+        """A bar that is not `animated` is drawn only on news, and leaves a debugger in peace."""
         self._enabled = enabled
         self._live = stderr.is_terminal or stderr.is_jupyter
         self._bar = progress.Progress(
@@ -43,9 +43,11 @@ class Display:
             progress.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
             progress.BarColumn(bar_width=None),
             progress.TextColumn("{task.fields[figures]}"),
-            progress.TimeRemainingColumn(),
+            progress.TimeRemainingColumn(table_column=Column(min_width=8, no_wrap=True)),
             console=stderr,
             transient=True,
+            auto_refresh=animated,
+            redirect_stdout=animated,
             refresh_per_second=4,
             speed_estimate_period=600,  # long enough to take in the evaluations
             disable=not (enabled and self._live),
@@ -62,7 +64,7 @@ class Display:
             self._bar.stop()
 
     def stage(self, description: str) -> None:
-        self._bar.update(self._task, description=description)
+        self._bar.update(self._task, description=description, refresh=True)
 
     def begin(self, problem: "Problem", name: str, layout: Mapping[str, Any]) -> None:
         self._steps = problem.experiment.steps
@@ -70,18 +72,16 @@ class Display:
         self._bar.reset(self._task, total=self._steps, description="Evaluating", figures="")
 
     def advanced(self, step: int, loss: float) -> None:
-        figures = f"loss {loss:.4g}  {self._validation}"
-        self._bar.update(self._task, completed=step, description=self._at(step), figures=figures)
+        at, figures = self._at(step), f"loss {loss:.4g}  {self._validation}"
+        self._bar.update(self._task, completed=step, description=at, figures=figures, refresh=True)
 
     def evaluated(self, step: int, metrics: Mapping[str, float]) -> None:
-        accuracy = metrics.get("val/accuracy", math.nan)
-        self._validation = f"val loss {metrics['val/loss']:.4g}"
-        if math.isfinite(accuracy):
-            self._validation += f"  val acc {accuracy:.1%}"
+        self._validation = figures = f"val loss {metrics['val/loss']:.4g}"
+        if "val/accuracy" in metrics:
+            self._validation = f"val acc {metrics['val/accuracy']:.1%}"
+            figures += f"  {self._validation}"
         if not self._live:
-            self._say(
-                f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {self._validation}"
-            )
+            self._say(f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {figures}")
 
     def _at(self, step: int) -> str:
         return f"step {step:>{len(str(self._steps))}}/{self._steps}"

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import torch
 
 from actors import cluster
+from actors.embedded import this_machine
 from actors.layout import Layout, plan_layout, round_seconds, wants_gpus
 from dsgd import Experiment, cost
 from dsgd.errors import ClusterError
-from dsgd.problem import Problem, evaluated_examples, prepare
+from dsgd.preparation import prepare
+from dsgd.problem import Problem, evaluated_examples
 from dsgd.training.trainer import choose_device
 from orchestrator.runs import check_devices, local_layout
 
@@ -42,7 +44,7 @@ def estimate(experiment: Experiment, local: bool) -> Estimate:
 
 
 def _planned(problem: Problem) -> Layout:
-    nodes = [cluster.this_machine()]
+    nodes = [this_machine()]
     if address := cluster.find_cluster(problem.experiment.cluster.address):
         with cluster.connected(address):
             nodes = cluster.nodes(free=False)

@@ -38,6 +38,8 @@ def results_folder(path: Path) -> Path:
 
 
 def check_name_is_free(results: Path, name: str | None) -> None:
+    if results.is_file():
+        raise InputError(f"--results: {results} is a file. Name a folder.")
     if name is not None and (results / name).exists():
         raise InputError(f"name: {results / name} already exists. Choose another name.")
 

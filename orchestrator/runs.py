@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from dsgd import Experiment
-from dsgd.problem import Problem, prepare
+from dsgd import Experiment, lookup
+from dsgd.preparation import prepare
+from dsgd.problem import Problem
 from dsgd.training.loop import Cohorts, Result, run_loop
 from dsgd.training.trainer import Trainer, choose_device
 from orchestrator.display import Display
@@ -44,9 +45,9 @@ def run(
 
     `verbose` shows Ray's and MLflow's logs, and what the actors print.
     """
-    experiment, results = Experiment.of(experiment), Path(results).expanduser().resolve()
+    experiment, results = Experiment.of(experiment), lookup.absolute(results)
     check_name_is_free(results, experiment.name)
-    with Display(enabled=progress) as display, ExitStack() as stack:
+    with Display(enabled=progress, animated=not local) as display, ExitStack() as stack:
         display.stage("Reading the data")
         check_devices(experiment, local)
         problem = prepare(experiment)
@@ -57,8 +58,10 @@ def run(
             from actors import cluster, group
 
             display.stage("Starting Ray")
-            stack.enter_context(cluster.connected(experiment.cluster.address, verbose=verbose))
-            cohorts = actors = stack.enter_context(group.actor_group(problem))
+            address = experiment.cluster.address
+            disconnects = stack.enter_context(cluster.connected(address, verbose=verbose))
+            started = group.actor_group(problem, release=not disconnects)
+            cohorts = actors = stack.enter_context(started)
         display.stage("Opening MLflow")  # while the actors load
         tracker = Tracker(results, experiment.tracking.experiment, verbose)
         if local:
@@ -113,3 +116,5 @@ def _recorded(problem: Problem, cohorts: Cohorts, record: Record, display: Displ
         raise
     finally:
         record.close(status)
+        if status in ("interrupted", "failed"):
+            log.info("Run %s. Its metrics so far are in %s", status, record.folder.path)

@@ -2,9 +2,12 @@
 
 import os
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
+ARTIFACTS = ".mlflow-artifacts"
 DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -32,7 +35,21 @@ def tracking_uri(results: Path) -> str:
 
 def artifact_root(results: Path) -> str:
     """No run can have this name, since names do not start with a dot."""
-    return (results / ".mlflow-artifacts").as_uri()
+    return (results / ARTIFACTS).as_uri()
+
+
+def follow_move(results: Path) -> None:
+    """MLflow stores absolute paths, so point those of a moved or copied folder at its new place."""
+    path = database(results)
+    if path is None or not path.exists():
+        return
+    with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            moved = f"? || substr({column}, instr({column}, '{ARTIFACTS}') + {len(ARTIFACTS)})"
+            connection.execute(
+                f"UPDATE {table} SET {column} = {moved} WHERE instr({column}, '{ARTIFACTS}')",
+                [artifact_root(results)],
+            )
 
 
 def is_server(uri: str) -> bool:

@@ -46,6 +46,7 @@ class Tracker:
         try:
             with FileLock(results / ".mlflow.lock"):  # creating a database twice at once breaks it
                 self._client = MlflowClient(uri)
+                store.follow_move(results)
                 found = self._client.get_experiment_by_name(experiment)
                 self._experiment_id = (
                     found.experiment_id

@@ -59,6 +59,7 @@ def mlflow_ui(
                     reason = store.redacted(captured.read())
                     raise ChildProcessError(f"MLflow did not start.\n{reason}")
                 time.sleep(0.2)
+            store.follow_move(results)
             yield f"http://{HOST}:{port}", server
         finally:
             with suppress(ProcessLookupError):

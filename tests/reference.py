@@ -8,7 +8,8 @@ from torch.nn.utils import clip_grad_norm_
 
 from dsgd import Experiment
 from dsgd.data.sampling import Sampler
-from dsgd.problem import CPU, prepare
+from dsgd.preparation import prepare
+from dsgd.problem import CPU
 from dsgd.training.trainer import Trainer
 
 EXACT = {"precision": "float64", "workers": 5, "steps": 12, "batch_size": 8}

@@ -110,6 +110,71 @@ class Aliasing(_Wrapped):
         return F.relu(y, inplace=True) + y
 
 
+class _TwoLayers(_Wrapped):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(64, 64)
+
+
+class Probing(_TwoLayers):
+    def forward(self, x):
+        with torch.no_grad():
+            features = self.body(x.flatten(1))
+        return self.out(features)
+
+
+class _Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+class Reversing(_TwoLayers):
+    def forward(self, x):
+        return self.out(_Reverse.apply(self.body(x.flatten(1))))
+
+
+class Clamping(_Wrapped):
+    def forward(self, x):
+        for parameter in self.parameters():
+            parameter.data.clamp_(-1, 1)
+        return self.out(x.flatten(1))
+
+
+class Accumulating(_TwoLayers):
+    """`+=` also changes `skip`, which shows only once the zero weights have moved."""
+
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Linear(64, 64)
+        nn.init.zeros_(self.block.weight), nn.init.zeros_(self.block.bias)
+
+    def forward(self, x):
+        skip = h = self.body(x.flatten(1))
+        h += self.block(x.flatten(1))
+        return self.out(h + skip)
+
+
+class MaxNorm(_Wrapped):
+    def forward(self, x):
+        self.out.weight.data = torch.renorm(self.out.weight.data, 2, 0, 0.5)
+        return self.out(x.flatten(1))
+
+
+class Teaching(_Wrapped):
+    def __init__(self):
+        super().__init__()
+        self.teacher = nn.Parameter(self.out.bias.detach().clone(), requires_grad=False)
+
+    def forward(self, x):
+        self.teacher.data.lerp_(self.out.bias.data, 0.1)
+        return self.out(x.flatten(1))
+
+
 class Closure(_Wrapped):
     def __init__(self):
         super().__init__()
@@ -127,6 +192,10 @@ def hooked():
 
 def parametrized():
     return nn.Sequential(nn.Flatten(), parametrizations.weight_norm(nn.Linear(64, 10)))
+
+
+def scripted():
+    return torch.jit.script(nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, 10)))
 
 
 def lazy():

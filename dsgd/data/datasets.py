@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
@@ -33,7 +34,7 @@ def _read(dataset: Any) -> Examples:
     for start in range(0, len(dataset), CHUNK):
         before = randomness.globals_fingerprint()
         items = [dataset[index] for index in range(start, min(start + CHUNK, len(dataset)))]
-        if randomness.globals_fingerprint() != before:
+        if randomness.globals_fingerprint() != before or _differ(items[0], dataset[start]):
             raise InputError(
                 "data: the Dataset draws random numbers for its items. It is read once, so its "
                 "random transforms would be frozen. Remove them, or move them into the model."
@@ -44,4 +45,19 @@ def _read(dataset: Any) -> Examples:
             raise InputError(f"data: the Dataset's items do not stack: {error}.") from error
     if not all(isinstance(leaf, Tensor) for leaf in tree_leaves(chunks[0])):
         raise InputError("data: the Dataset's items must hold only tensors, arrays and numbers.")
-    return Examples(*tree_map(lambda *parts: np.concatenate([p.detach() for p in parts]), *chunks))
+    return Examples(*tree_map(_joined, *chunks))
+
+
+def _joined(*parts: Tensor) -> np.ndarray:
+    joined = torch.cat(parts).detach().cpu()
+    return (joined.float() if joined.dtype == torch.bfloat16 else joined).numpy()
+
+
+def _differ(item: Any, again: Any) -> bool:
+    """Catches a Dataset that draws from a generator of its own."""
+    return [*map(_values, tree_leaves(item))] != [*map(_values, tree_leaves(again))]
+
+
+def _values(leaf: Any) -> bytes | None:
+    array = _joined(leaf[None]) if isinstance(leaf, Tensor) else np.asarray(leaf)
+    return None if array.dtype == object else array.tobytes()

@@ -31,7 +31,7 @@ class Corpus:
     held_out: Examples | None
     images: bool = False
     """The inputs are [examples, channels, height, width]."""
-    class_names: list[str] | None = None
+    class_names: list[Any] | None = None
     """The name of each class index, where the source has names."""
 
 

@@ -13,7 +13,7 @@ from dsgd.settings import rules
 
 log = logging.getLogger(__name__)
 
-HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
+HELD_OUT_FOLDERS = ("val", "valid", "validation", "test", "testing")
 GREY_MODES = ("1", "L", "LA")
 Listing = list[tuple[Path, str]]
 """Image files, each with its class."""
@@ -22,10 +22,14 @@ Listing = list[tuple[Path, str]]
 def read_folder(path: Path, size: int | None = None) -> Corpus:
     """`size` scales each image and crops its centre to `size` × `size`."""
     size = rules.optional(rules.whole(1, 4096)).apply("data.args.size", size)
-    folders = {folder.name.lower(): folder for folder in _subfolders(path)}
-    listings = [_by_class(folders.get("train", path))]
-    held_out = [folders[name] for name in HELD_OUT_FOLDERS if name in folders]
-    if "train" in folders and held_out:
+    # A class may be called train too, but then it holds images and no folders.
+    splits = {folder.name.lower(): folder for folder in _subfolders(path) if _subfolders(folder)}
+    train = splits.get("train") or splits.get("training")
+    listings = [_by_class(train or path)]
+    held_out = [splits[name] for name in HELD_OUT_FOLDERS if name in splits]
+    if not train and (odd := [name for name in splits if name.startswith(("train", "test"))]):
+        raise InputError(f"data: {splits[odd[0]]} looks like a split. Name them train and val.")
+    if train and held_out:
         if len(held_out) > 1:
             log.info("Validating on %s, and not reading %s.", held_out[0], held_out[1])
         annotations = held_out[0] / "val_annotations.txt"
@@ -33,6 +37,11 @@ def read_folder(path: Path, size: int | None = None) -> Corpus:
 
     files, names = zip(*(entry for listing in listings for entry in listing), strict=True)
     classes, count = sorted({name for _, name in listings[0]}), len(listings[0])
+    if len(classes) == 1:
+        raise InputError(
+            f"data: {train or path} has one class folder, {classes[0]}. Name the folder that "
+            "holds train and val, or the one that holds the classes."
+        )
     if unknown := set(names) - set(classes):
         raise InputError(f"data: class {min(unknown)} of {held_out[0]} has no training images.")
     pixels, labels = _decode(files, size), np.searchsorted(classes, names)

@@ -1,5 +1,6 @@
 """Whether the task is classification or regression, and how labels become class indices."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from dsgd.data.examples import Corpus, Examples
 from dsgd.errors import InputError
-from dsgd.lookup import Source
+
+log = logging.getLogger(__name__)
 
 IGNORED_TOKEN = -100
 """torch's mark for a position in a sequence that has no label."""
@@ -19,9 +21,12 @@ class Task:
     """Classes, or values to regress on. None if the targets are a dict or a tuple."""
     labels: list[Any] | None = None
     """For classification, the stored label or the name of each class index."""
+    is_indexed: bool = True
+    """The targets are indices into `labels`. If not, they are the labels themselves."""
 
 
-def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
+def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
+    """`wanted` is what the loss needs: `classes`, `values`, `auto` or `stored`."""
     if not isinstance(corpus.train.targets, np.ndarray):
         return corpus, Task(None)
     parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
@@ -33,11 +38,15 @@ def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
     if targets.dtype.kind not in "biufUS":
         raise InputError(f"data: targets must be real numbers or text, and are {targets.dtype}.")
 
-    if loss == "cross_entropy" and targets.dtype.kind == "f" and targets[0].size == 1:
+    if wanted in ("auto", "classes") and _is_one_hot(targets):
+        log.info("The targets are one-hot, so they are read as %d classes.", targets.shape[1])
+        corpus = replace(corpus, class_names=[*range(targets.shape[1])])
+        targets = targets.argmax(1)
+    if wanted == "classes" and targets.dtype.kind == "f" and targets[0].size == 1:
         if (targets != targets.round()).any():
             raise InputError("loss: cross_entropy needs whole-number labels. Use loss=mse.")
         targets = targets.reshape(-1).astype(np.int64)
-    if targets.dtype.kind == "f" or (loss == "mse" and targets.dtype.kind in "biu"):
+    if targets.dtype.kind == "f" or (wanted == "values" and targets.dtype.kind in "biu"):
         task = Task(int(targets[0].size))
         if targets.dtype.kind == "f":
             return corpus, task
@@ -45,9 +54,11 @@ def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
     elif corpus.class_names is not None:
         task = Task(len(corpus.class_names), corpus.class_names)
     else:
-        targets, labels = _class_indices(targets, keep_values=loss not in ("auto", "cross_entropy"))
-        task = Task(len(labels), labels)
-        if loss == "auto" and _look_like_amounts(labels, targets.size):
+        indices, labels = _class_indices(targets)
+        # A user's own loss gives numbers their meaning (±1 for a hinge), so it sees them unchanged.
+        kept = wanted == "stored" and targets.dtype.kind in "iu" and (indices != targets).any()
+        targets, task = targets if kept else indices, Task(len(labels), labels, not kept)
+        if wanted == "auto" and _look_like_amounts(labels, targets.size):
             raise InputError(
                 f"loss: the targets are whole numbers, with {len(labels)} values among "
                 f"{targets.size}. Set loss=mse if they are amounts, or else loss=cross_entropy."
@@ -60,7 +71,13 @@ def encode_targets(corpus: Corpus, loss: Source) -> tuple[Corpus, Task]:
 
 
 def _is_label_column(targets: np.ndarray) -> bool:
-    return targets.shape[1:] == (1,) and targets.dtype.kind != "f"
+    return targets.shape[1:2] == (1,) and targets.dtype.kind != "f"
+
+
+def _is_one_hot(targets: np.ndarray) -> bool:
+    if targets.ndim != 2 or targets.shape[1] < 2 or targets.dtype.kind in "US":
+        return False
+    return bool(((targets == 0) | (targets == 1)).all() and (targets.sum(1) == 1).all())
 
 
 def _look_like_amounts(labels: list[Any], examples: int) -> bool:
@@ -70,11 +87,8 @@ def _look_like_amounts(labels: list[Any], examples: int) -> bool:
     return examples < 10 * len(labels) and labels[-1] - labels[0] >= len(labels)
 
 
-def _class_indices(targets: np.ndarray, keep_values: bool) -> tuple[np.ndarray, list[Any]]:
-    """Labels that already look like indices stay. Others, such as 1..10 or ±1, are numbered.
-
-    A user's own loss gives the numbers their meaning (±1 for a hinge), so it sees them unchanged.
-    """
+def _class_indices(targets: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Labels that already look like indices stay. Others, such as 1..10 or ±1, are numbered."""
     targets = targets.astype(str if targets.dtype.kind in "US" else np.int64)
     labels = np.unique(targets)
     if targets.dtype.kind == "i":
@@ -82,6 +96,4 @@ def _class_indices(targets: np.ndarray, keep_values: bool) -> tuple[np.ndarray, 
         tokens = targets.ndim > 1 and labels[labels != IGNORED_TOKEN].min(initial=0) == 0
         if indices or tokens:
             return targets, list(range(labels[-1] + 1))
-        if keep_values:
-            return targets, labels.tolist()
     return np.searchsorted(labels, targets), labels.tolist()

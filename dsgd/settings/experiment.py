@@ -23,8 +23,8 @@ from dsgd.settings.sections import (
 )
 
 RUN_NAME = rules.text(
-    "a folder name of up to 100 letters, digits, spaces and _ . - + = ,",
-    r"(?!mlflow\.db)\w[\w .+=,-]{0,99}",
+    'a folder name of up to 60 letters, digits, spaces and "_.,+=-"',
+    r"(?!mlflow\.db)\w[\w .+=,-]{0,59}",
 )
 
 
@@ -91,14 +91,7 @@ class Experiment(Section):
     @classmethod
     def from_dict(cls, *layers: Mapping[str, Any]) -> Self:
         """Read nested or dotted keys. Later layers win, key by key."""
-        tree: dict[str, Any] = {}
-        for layer in layers:
-            for key, value in layer.items():
-                path = str(key).split(".", 2)
-                if path[:2] != ["tracking", "tags"]:  # only a tag's own name may hold dots
-                    path = str(key).split(".")
-                _assign(tree, path, value)
-        return cls.coerce(tree)
+        return cls.coerce(merged(*layers))
 
     @classmethod
     def of(cls, settings: "Experiment | Mapping[str, Any] | None") -> "Experiment":
@@ -107,6 +100,18 @@ class Experiment(Section):
     def override(self, changes: Mapping[str, Any]) -> Self:
         """A copy with some keys changed: `experiment.override({"optimizer.lr": 0.3})`."""
         return self.from_dict(self.to_dict(), changes)
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The layers as one nested mapping, unchecked."""
+    tree: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            path = str(key).split(".", 2)
+            if path[:2] != ["tracking", "tags"]:  # only a tag's own name may hold dots
+                path = str(key).split(".")
+            _assign(tree, path, value)
+    return tree
 
 
 def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:

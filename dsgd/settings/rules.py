@@ -3,13 +3,11 @@
 import inspect
 import math
 import re
-import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from os import PathLike
-from pathlib import Path
 from typing import Any, cast
 
 from dsgd import lookup
@@ -33,7 +31,7 @@ class Rule:
         try:
             return self.clean(value)
         except Mismatch:
-            got = textwrap.shorten(repr(value), 120, placeholder=" ...")
+            got = repr(value) if len(repr(value)) <= 80 else f"{repr(value)[:76]} ..."
             raise InputError(f"{key}: expected {self.expects}, got {got}.") from None
 
 
@@ -134,7 +132,11 @@ def source(kind: str) -> Rule:
         _require((isinstance(value, str) and value) or builds or _is_scorer(kind, value))
         return lookup.canonical(kind, value)
 
-    return Rule("a name or a function", clean, is_text=True)
+    return Rule(
+        "a name, or a function or class" + " that builds one" * (kind == "model"),
+        clean,
+        is_text=True,
+    )
 
 
 def _is_scorer(kind: str, value: Any) -> bool:
@@ -153,7 +155,7 @@ def _time(value: Any) -> float:
 
 def _path(value: Any) -> str:
     _require(isinstance(value, str | PathLike) and value)
-    return str(Path(value).expanduser().resolve())
+    return str(lookup.absolute(value))
 
 
 def _scalar(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Tracing a module into a program that runs a stack of workers at once."""
+"""From a traced module to a program that runs a stack of workers at once."""
 
 import logging
 from collections import Counter
@@ -12,8 +12,11 @@ from torch import Tensor, fx, nn
 from dsgd import randomness
 from dsgd.problem import Problem
 from dsgd.stacked.rules import Operation, Stack, Unsupported, pool_before_relu, stacked_form
+from dsgd.stacked.tracing import trace
 
 log = logging.getLogger(__name__)
+
+CHECKED_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -67,25 +70,27 @@ def compile_program(problem: Problem) -> Program | None:
         return None
     network.start_training()
     try:
-        with torch.no_grad(), randomness.preserved_globals():
-            with network.preserved_buffers():
-                program = _trace(network.module, problem.trial_batch()[0])
-            _check_against_module(program, problem)
+        with torch.enable_grad(), randomness.preserved_globals():
+            with network.stand_ins():
+                graph = trace(network.module)
+                pool_before_relu(network.module, graph)
+                inputs, targets = problem.trial_batch()
+                program = _specialize(network.module, graph, inputs)
+                _check_loss(problem, network(inputs).detach(), targets)
+            _check_against_module(graph, problem)
     except Exception as error:  # tracing runs the user's code on stand-ins, and may raise anything
         log.debug("Using the plain path: %s: %s", type(error).__name__, error)
         return None
     return program
 
 
-def _trace(module: nn.Module, inputs: Any) -> Program:
-    graph = _symbolic_graph(module)
-    pool_before_relu(module, graph)
+def _specialize(module: nn.Module, graph: fx.Graph, inputs: Any) -> Program:
+    """The program for batches of this shape."""
     first, *body, last = graph.nodes
     if not isinstance(inputs, Tensor) or not isinstance(last.args[0], fx.Node):
         raise Unsupported("inputs or outputs that are not one tensor")
     interpreter = fx.Interpreter(module, garbage_collect_values=False, graph=graph)
-    with torch.enable_grad():
-        total = interpreter.run(inputs).sum()
+    total = interpreter.run(inputs).sum()
     values = interpreter.env
     operations, constants = {}, {}
     for node in body:
@@ -115,37 +120,6 @@ def _sole_users(module: nn.Module, graph: fx.Graph) -> dict[nn.Module, str]:
     return {layer: names[layer.weight] for layer in affine if uses[names[layer.weight]] == 1}
 
 
-def _symbolic_graph(module: nn.Module) -> fx.Graph:
-    """A trace records one pass, so anything that could differ in the next one rules it out."""
-    for layer in module.modules():
-        if any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks")):
-            raise Unsupported("hooks")
-        if "forward" in vars(layer):
-            raise Unsupported("a replaced forward method")
-    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters()):
-        raise Unsupported("gradient hooks")
-    tracer = fx.Tracer()
-    if tracer.is_leaf_module(module, ""):
-        raise Unsupported("a bare layer")
-    tracer.proxy_buffer_attributes = True
-    attributes = {layer: dict(vars(layer)) for layer in module.modules()}
-    buffers = {layer: dict(layer._buffers) for layer in module.modules()}
-    draws = randomness.globals_fingerprint()
-    try:
-        graph = tracer.trace(module)
-        for layer, before in attributes.items():
-            if any(before.get(name) is not value for name, value in vars(layer).items()):
-                raise Unsupported("a forward pass that sets attributes")
-    finally:
-        for layer, before in attributes.items():  # tracing may have left stand-ins behind
-            vars(layer).clear()
-            vars(layer).update(before)
-            layer._buffers.update(buffers[layer])
-    if randomness.globals_fingerprint() != draws:
-        raise Unsupported("random draws in Python")
-    return graph
-
-
 def _is_about_shapes(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
     if not any(isinstance(values[source], Tensor) for source in node.all_input_nodes):
         return node.op != "get_attr"
@@ -153,20 +127,36 @@ def _is_about_shapes(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
     return asked in ("size", "dim", "shape", "ndim")
 
 
-def _check_against_module(program: Program, problem: Problem) -> None:
-    """A last guard: on one batch and seed, the program must give the module's own output."""
-    network = problem.network
-    buffers = {name: buffer[None].clone() for name, buffer in network.module.named_buffers()}
-    stack = program.stack(1, buffers, {})
-    stack.generators[0].manual_seed(0)
-    actual = program(stack, problem.trial_batch()[0][None])[0]
-    inputs, targets = problem.trial_batch()
-    torch.default_generator.manual_seed(0)
-    with network.preserved_buffers():
-        expected = network(inputs)
-    if not (actual - expected).norm() <= 1e-3 * expected.norm():
-        raise Unsupported("its traced form gives another output")
+def _check_loss(problem: Problem, outputs: Tensor, targets: Any) -> None:
     draws = randomness.globals_fingerprint()
-    problem.objective.example_losses(expected, targets)
+    if problem.objective.example_losses(outputs, targets).requires_grad:
+        raise Unsupported("a loss that reads the model's parameters")
     if randomness.globals_fingerprint() != draws:
         raise Unsupported("a loss that draws random numbers")
+
+
+def _check_against_module(graph: fx.Graph, problem: Problem) -> None:
+    """A last guard, for what a trace cannot see, such as `+=` on an alias or a custom backward.
+
+    On a few examples, the program must give the module's own outputs and gradients. In float64
+    a fault cannot pass for rounding, nor rounding for a fault.
+    """
+    network, inputs = problem.network, problem.trial_batch(CHECKED_EXAMPLES)[0].double()
+    with network.stand_ins(noise=0.1, dtype=torch.float64):
+        parameters = list(network.trainable.values())
+        program = _specialize(network.module, graph, inputs.clone())
+        named = [*network.trainable.items(), *network.module.named_buffers()]
+        stack = program.stack(1, {name: tensor[None] for name, tensor in named}, {})
+        stack.generators[0].manual_seed(0)
+        torch.default_generator.manual_seed(0)
+        results = []
+        for run in (lambda x: program(stack, x[None])[0], network):
+            output = run(inputs.clone())
+            direction = torch.arange(1, output.numel() + 1).sin().view(output.shape)
+            total = (output * direction).sum()
+            results.append(
+                [output, *torch.autograd.grad(total, parameters, materialize_grads=True)]
+            )
+        error = sum((a - b).norm() for a, b in zip(*results, strict=True))
+        if not error <= 1e-7 * sum(tensor.norm() for tensor in results[1]):
+            raise Unsupported("its traced form gives other outputs or gradients")

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from dsgd import losses, randomness
+from dsgd import randomness
 from dsgd.data.examples import Tree
 from dsgd.data.targets import IGNORED_TOKEN
-from dsgd.errors import InputError
+from dsgd.lookup import blamed_on
 from dsgd.problem import Problem
 from dsgd.randomness import Purpose
 from dsgd.training.exchange import Exchange
@@ -50,6 +50,7 @@ class Evaluator:
         (total,) = self._exchange.sum(column_sums(models.weights))
         mean = total / workers
         models.bind(models.layout.views(mean.to(models.weights.dtype)), self._mean_buffers())
+        models.network.refresh_spectral_norms()
         self._recompute_batch_norms()
 
         metrics: dict[str, float] = {}
@@ -114,21 +115,24 @@ class Evaluator:
                 values = objective.example_losses(outputs, targets)
             sums[0] += values.sum(dtype=torch.float64)
             sums[1] += len(values)
-            if objective.classifies:
-                sums[2] += (losses.predictions(outputs, targets) == targets).sum()
+            if objective.scoring:
+                sums[2] += objective.scoring.hits(outputs, targets).sum()
                 sums[3] += (targets != IGNORED_TOKEN).sum()
             if objective.metrics:
                 kept.append(tree_map_only(Tensor, _for_metrics, (outputs, targets)))
         (sums,) = self._exchange.sum(sums)
         scores = {"loss": float(sums[0] / sums[1])}
-        if objective.classifies:
+        if objective.scoring:
             scores["accuracy"] = float(sums[2] / sums[3])
         if objective.metrics:
             # F1, AUC and the like are not means over batches, so they get the whole split.
             outputs, targets = tree_map(_joined, *self._exchange.gather(kept))
             for name, metric in objective.metrics.items():
-                defined = np.isfinite(scores["loss"])
-                scores[name] = _number(name, metric(outputs, targets)) if defined else np.nan
+                scores[name] = np.nan
+                if np.isfinite(scores["loss"]):  # many metrics raise on a diverged model's outputs
+                    with blamed_on(f"metrics.{name}", "the model's outputs and the targets"):
+                        value = torch.as_tensor(metric(outputs, targets), dtype=torch.float64)
+                    scores[name] = float(value.mean())
         return scores
 
     def _outputs(self, split: str, chunks: list[np.ndarray]) -> Iterator[tuple[Tree, Tree]]:
@@ -153,13 +157,3 @@ def _for_metrics(tensor: Tensor) -> Tensor:
 def _joined(*parts: object) -> object:
     tensors = [torch.atleast_1d(part) for part in parts if isinstance(part, Tensor)]
     return torch.cat(tensors) if tensors else parts[0]
-
-
-def _number(name: str, value: object) -> float:
-    try:
-        return float(torch.as_tensor(value, dtype=torch.float64).mean())
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"metrics.{name}: must return a number, or one for each example, "
-            f"and returned a {type(value).__name__}."
-        ) from error

@@ -8,7 +8,8 @@ from typing import Any, Literal, Protocol
 
 from torch import Tensor, nn
 
-from dsgd.problem import Problem, prepare
+from dsgd.preparation import prepare
+from dsgd.problem import Problem
 from dsgd.randomness import preserved_globals
 from dsgd.settings import Experiment
 from dsgd.topology import spectral_gap

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dsgd.errors import InputError
 from dsgd.models.network import Network
 from dsgd.training.rows import RowLayout
 
@@ -24,7 +25,8 @@ class Models:
         }
         """BatchNorm statistics and the like, one row for each worker. They are never mixed."""
         owners = (name.rpartition(".") for name in self.buffers)
-        self._slots = [(network.module.get_submodule(path), key) for path, _, key in owners]
+        layers = dict(network.module.named_modules())
+        self._slots = [(layers[path], key) for path, _, key in owners]
 
     def bind(self, parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
         """Point the module at other memory. Ties, hooks and closures follow, unlike in a copy."""
@@ -33,12 +35,14 @@ class Models:
         for (owner, key), name in zip(self._slots, self.buffers, strict=True):
             getattr(owner, key).data = buffers[name]
 
-    def keep_buffers(self, buffers: dict[str, Tensor]) -> None:
-        """Catch up with a forward pass that assigned a buffer instead of updating it in place."""
-        for (owner, key), row in zip(self._slots, buffers.values(), strict=True):
-            current = getattr(owner, key)
+    def keep_assignments(self, parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
+        """Catch up with a forward pass that assigned a tensor instead of updating it in place."""
+        now = [*self.parameters.values(), *(getattr(owner, key) for owner, key in self._slots)]
+        for current, (name, row) in zip(now, (parameters | buffers).items(), strict=True):
             if current.data_ptr() != row.data_ptr():
-                row.copy_(current.detach())
+                if current.numel() != row.numel():
+                    raise InputError(f"model: {name} changes its size in training, and must not.")
+                row.copy_(current.detach().reshape(row.shape))
 
     def buffers_of(self, rows: int | slice) -> dict[str, Tensor]:
         return {name: stacked[rows] for name, stacked in self.buffers.items()}

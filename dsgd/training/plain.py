@@ -35,7 +35,7 @@ class PlainGradients:
                 loss = problem.objective.example_losses(models.network(inputs), targets).mean()
             if loss.requires_grad:
                 loss.backward()
-            models.keep_buffers(buffers)
+            models.keep_assignments(weights, buffers)
             used.append([parameter.grad is not None for parameter in parameters])
             for parameter, view in zip(parameters, out.values(), strict=True):
                 if parameter.grad is None:

@@ -25,9 +25,12 @@ def column_sums(rows: Tensor) -> Tensor:
 
 class _ViewAsReshape(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
-            func = Tensor.reshape
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func is Tensor.view:
+            shape = (*args[1:], *kwargs.values())
+            if not isinstance(shape[0], torch.dtype):
+                return args[0].reshape(*shape)
+        return func(*args, **kwargs)
 
 
 class RowLayout:
@@ -53,7 +56,7 @@ class RowLayout:
         return row
 
     def forgiving_views(self) -> AbstractContextManager[Any]:
-        """For running a module on these weights: channels-last activations would fail its `view`."""
+        """For running a module on these weights, whose activations might fail its `view`."""
         return _ViewAsReshape() if self._channels_last else nullcontext()
 
     def _view(self, flat: Tensor, name: str) -> Tensor:

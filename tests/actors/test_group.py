@@ -159,6 +159,16 @@ def test_the_users_files_and_packages_reach_other_nodes(tmp_path, monkeypatch):
     assert_same(result.model.weight, train(EXACT | {"model": "linear"}).model[1].weight)
 
 
+def test_code_that_differs_on_the_actors_is_refused(tmp_path):
+    source = "from torch import nn\nclass Net(nn.Linear):\n  def forward(self, x): return {}"
+    (file := tmp_path / "net.py").write_text(source.format("super().forward(x.flatten(1))"))
+    model = {"name": f"{file}:Net", "args": {"in_features": 64, "out_features": 10}}
+    problem = on_cpu({"model": model}, actors=1)
+    file.write_text(source.format("2 * super().forward(x.flatten(1))"))
+    with actor_group(problem) as group, pytest.raises(InputError, match="other losses"):
+        _ = group.seats
+
+
 def test_a_module_that_torch_cannot_pickle_is_rebuilt_on_the_actor():
     settings = {"model": user_models.parametrized}
     assert_same(on_actors(settings, actors=1)[1], dense_reference(settings))

@@ -128,10 +128,11 @@ def test_datasets_are_read_in_order():
     assert torch.equal(targets, y)
 
 
-def test_random_transforms_are_refused_rather_than_frozen():
+@pytest.mark.parametrize("draw", [torch.randn, np.random.default_rng(0).random])
+def test_random_transforms_are_refused_rather_than_frozen(draw):
     class Noisy(TensorDataset):
         def __getitem__(self, index):
-            return torch.randn(2), index % 2
+            return draw(2), index % 2
 
     with pytest.raises(InputError, match="random transforms"):
         loaded(lambda: Noisy(torch.zeros(20)))

@@ -143,3 +143,16 @@ def test_real_fashion_mnist_is_learned():
     result = train({"data": {"name": "fashion_mnist", "root": FASHION}, "workers": 8})
     assert result.metrics["val/accuracy"] > 0.8
     assert result.preprocessing["normalization"]["mean"] == [[[pytest.approx(72.94, abs=0.01)]]]
+
+
+def test_split_folders_are_never_taken_for_classes(tmp_path):
+    for split in ("training", "testing"):
+        for name in ("car", "train"):
+            save(tmp_path / "set" / split / name / "1.png", PIXELS[0])
+    assert read(tmp_path / "set").class_names == ["car", "train"]
+    assert read(tmp_path / "set/training").class_names == ["car", "train"]
+    with pytest.raises(InputError, match="one class folder"):
+        read(tmp_path)
+    (tmp_path / "set/training").rename(tmp_path / "set/train_set")
+    with pytest.raises(InputError, match="looks like a split"):
+        read(tmp_path / "set")

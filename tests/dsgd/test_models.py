@@ -106,6 +106,16 @@ def test_inputs_outputs_and_targets_may_be_dicts():
         ),
         ({"model": {"name": "linear", "args": {"classes": 4}}}, "4 classes, and the data has 10"),
         ({"model": lambda: "net"}, "must return a torch.nn.Module"),
+        ({"model": user_models.Teaching}, "changes teacher, a frozen parameter"),
+        ({"model": lambda: nn.Sequential(nn.Flatten(), nn.GRU(64, 10))}, "returns a tuple"),
+        (
+            {
+                "model": lambda: nn.Sequential(
+                    nn.Flatten(0), nn.Linear(512, 80), nn.Unflatten(0, (8, 10))
+                )
+            },
+            "in eval mode",
+        ),
         ({"model": nn.Flatten}, "no parameter to train"),
         ({"model.args.hiden": 3}, "takes hidden, dropout"),
         ({"model.args.hidden": "wide"}, "model.args.hidden: expected"),
@@ -117,3 +127,30 @@ def test_inputs_outputs_and_targets_may_be_dicts():
 def test_a_model_that_cannot_train_is_refused_beforehand(settings, message):
     with pytest.raises(InputError, match=message):
         problem_of(settings)
+
+
+def test_a_weight_assigned_in_forward_is_kept():
+    settings = {"model": user_models.MaxNorm, "workers": 1}
+    assert_same(trained(settings).worker_parameters(), dense_reference(settings))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_with_buffers_learns():
+    assert train({"model": user_models.scripted, "steps": 100}).metrics["val/accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_the_consensus_model_has_spectral_norm_one(norm):
+    def build():
+        return nn.Sequential(nn.Flatten(), norm(nn.Linear(64, 32)), nn.ReLU(), nn.Linear(32, 10))
+
+    model = train({"model": build, "steps": 150}).model
+    model(torch.zeros(1, 64))
+    assert torch.linalg.matrix_norm(model[1].weight.detach(), 2) == pytest.approx(1, abs=0.03)
+
+
+def test_a_module_that_an_earlier_run_trained_is_refused():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    train({"model": lambda: model, "steps": 1})
+    with pytest.raises(InputError, match="belongs to an earlier run"):
+        train({"model": lambda: nn.Sequential(model)})

@@ -50,7 +50,7 @@ def test_later_layers_win_key_by_key():
         ({"data": "absent.npz"}, "absent.npz does not exist"),
         ({"model": "absent.py:net"}, "absent.py does not exist"),
         ({"model": "net.py"}, "net.py:build"),
-        ({"model": torch.nn.Linear(1, 1)}, "a name or a function"),
+        ({"model": torch.nn.Linear(1, 1)}, "a function or class that builds one"),
         ({"cluster": 2}, "cluster: expected a mapping of address, actors"),
         ({"cluster.actors": 17}, "17 actors cannot share 16 workers"),
         ({"device": "cuda:3"}, "CUDA_VISIBLE_DEVICES"),

@@ -71,9 +71,22 @@ def test_a_users_loss_sees_one_workers_batch_at_a_time():
         {"model": user_models.Flipping},
         {"model": user_models.Averaging},
         {"model": user_models.Aliasing},
+        {"model": user_models.Probing},
+        {"model": user_models.Reversing},
+        {"model": user_models.Clamping},
+        {"model": user_models.Accumulating},
         {"model": user_models.hooked},
         {"loss": lambda out, y, reduction: out.square().mean(1) * torch.rand(len(y))},
     ],
 )
 def test_what_a_trace_would_get_wrong_takes_the_plain_path(settings):
     assert not trained(settings, {"steps": 1}).cohort.is_stacked
+
+
+def test_a_loss_that_reads_the_parameters_takes_the_plain_path():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+
+    def penalized(output, target, reduction):
+        return output.square().mean(1) + model[1].weight.square().sum()
+
+    assert not trained({"model": lambda: model, "loss": penalized}).cohort.is_stacked

@@ -74,9 +74,10 @@ def test_topology_reports_and_draws(tmp_path):
 
 def test_a_run_on_an_embedded_cluster_prints_only_json_and_its_own_lines(tmp_path):
     (tmp_path / "net.py").write_text(
-        "from torch import nn\nprint('chatter')\n"
+        "from torch import nn\nprint(open(__file__.replace('net.py', 'beside.txt')).read())\n"
         "def build(classes): return nn.Sequential(nn.Flatten(), nn.Linear(64, classes))"
     )
+    (tmp_path / "beside.txt").write_text("chatter")
     settings = ["model=net.py:build", "workers=3", "cluster.actors=3", "steps=60"]
     done = dsgd("run", *settings, "--json", cwd=tmp_path)
     report = parsed(done)
@@ -86,7 +87,12 @@ def test_a_run_on_an_embedded_cluster_prints_only_json_and_its_own_lines(tmp_pat
     assert Path(report["folder"]).parent == tmp_path / "results"
     starts = [line.split()[0] for line in done.stderr.splitlines()]
     assert sorted(starts) == sorted(["chatter", "Run", "net.py:build", "3", "step", "step"])
-    assert {path.name for path in tmp_path.iterdir()} <= {"net.py", "results", "__pycache__"}
+    assert {path.name for path in tmp_path.iterdir()} <= {
+        "net.py",
+        "beside.txt",
+        "results",
+        "__pycache__",
+    }
 
 
 def test_the_embedded_cluster_is_private_and_ctrl_c_leaves_nothing_running(tmp_path):
@@ -129,8 +135,41 @@ def test_the_embedded_cluster_is_private_and_ctrl_c_leaves_nothing_running(tmp_p
     assert (
         json.loads((tmp_path / "results/long/summary.json").read_text())["status"] == "interrupted"
     )
-    _, alive = psutil.wait_procs(family[1:], timeout=20)
+    assert_ended(family[1:])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_whole_group_ends_the_run_cleanly(stop, tmp_path):
+    """As `timeout`, a scheduler or a closed terminal sends it, to Ray's daemons too."""
+    command = [DSGD, "run", "steps=100000000", "name=long"]
+    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, cwd=tmp_path, **options) as driver:
+        try:
+            assert any(line.startswith("step") for line in driver.stderr)
+            family = psutil.Process(driver.pid).children(recursive=True)
+        finally:
+            os.killpg(driver.pid, stop)
+        assert "Run interrupted" in driver.communicate(timeout=40)[1]
+    assert driver.returncode == 130
+    assert_ended(family)
+
+
+def assert_ended(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_an_error_on_an_actor_shows_the_users_own_line_once(tmp_path):
+    (tmp_path / "rule.py").write_text("class Rule:\n  def step(self, cohort, gossip): 1 / 0")
+    errors = dsgd("run", "algorithm=rule.py:Rule", cwd=tmp_path, expect=1).stderr
+    assert errors.count(f'"{tmp_path}/rule.py", line 2') == 1
+    assert "\x1b" not in errors
+    assert "orchestrator" not in errors
+
+
+def test_a_file_that_would_hide_our_package_is_refused(tmp_path):
+    (tmp_path / "actors.py").touch()
+    assert "Rename it" in dsgd("run", cwd=tmp_path, expect=2).stderr
 
 
 def test_a_cluster_that_does_not_answer_is_refused(tmp_path):

@@ -40,6 +40,8 @@ def test_overrides_win_over_the_file_and_text_stays_text(tmp_path):
     [
         ("workers: 4\nworkers: 8", "line 2.*duplicate key"),
         ("optimizer:\n\tlr: 1", "line 2"),
+        ("seed: 010", "010 is ambiguous"),
+        ("steps: ${absent}", "absent"),
         ("- workers", "key: value"),
         ("workers=4", "key: value"),
         ("workers: !!python/object/apply:os.getpid []", "not valid YAML"),
@@ -49,6 +51,11 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "bad.yaml").write_text(content)
     with pytest.raises(InputError, match=message):
         load_experiment([str(tmp_path / "bad.yaml")])
+
+
+def test_interpolations_see_the_overrides(tmp_path):
+    (tmp_path / "run.yaml").write_text("workers: 4\ncluster:\n  actors: ${workers}")
+    assert load_experiment([str(tmp_path / "run.yaml"), "workers=8"]).cluster.actors == 8
 
 
 def test_written_settings_read_back_the_same(tmp_path):

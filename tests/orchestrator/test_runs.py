@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -90,6 +91,15 @@ def test_mlflow_has_the_parameters_metrics_versions_matrix_and_model(finished, c
     copies = Path(client.download_artifacts(finished.mlflow_run_id, "", str(tmp_path)))
     for name in ("model.safetensors", "mixing_matrix.csv", "config.yaml", "summary.json"):
         assert (copies / name).read_bytes() == (finished.folder / name).read_bytes()
+
+
+def test_a_copied_results_folder_keeps_its_artifacts_to_itself(finished, results, tmp_path):
+    copy = shutil.copytree(results, tmp_path / "copy")
+    later = run({"steps": 1}, results=copy, local=True)
+    client = MlflowClient(store.tracking_uri(copy))
+    for run_id in (finished.mlflow_run_id, later.mlflow_run_id):
+        assert client.get_run(run_id).info.artifact_uri.startswith(copy.as_uri())
+        assert "model.safetensors" in [file.path for file in client.list_artifacts(run_id)]
 
 
 def test_an_existing_name_is_never_overwritten(finished, results):

@@ -1,0 +1,59 @@
+"""A private cluster on this machine: on loopback, behind a token, and telling no one."""
+
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import joblib
+import ray
+import torch
+from ray._private import ray_constants
+
+from actors import overrides
+from actors.layout import Node
+
+
+def this_machine() -> Node:
+    """What an embedded cluster has. Hyperthreads add nothing to matrix products."""
+    return Node(cpus=joblib.cpu_count(only_physical_cores=True), gpus=torch.cuda.device_count())
+
+
+def start_embedded(stack: ExitStack, init: Callable[..., None]) -> None:
+    """Start it with `init`, which takes the arguments of `ray.init`. It ends with `stack`."""
+    # Ray has no arguments for these. Without the first it listens on every interface.
+    stack.enter_context(overrides.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    lasting = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    stack.enter_context(
+        overrides.environment(lasting | {"RAY_AUTH_MODE": "token"} | _token_location())
+    )
+
+    # Even with usage statistics off, Ray probes cloud metadata addresses unless its home holds
+    # this file. Its daemons get such a home, and the actors get the user's back.
+    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="dsgd-ray-home-"))
+    (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
+    machine = this_machine()
+    options = {
+        "num_cpus": machine.cpus,
+        "num_gpus": machine.gpus,
+        "include_dashboard": False,
+        "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
+    }
+    stack.callback(ray.shutdown)  # before that home is removed
+    with overrides.environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        init("local", **options)
+
+
+def _token_location() -> dict[str, str]:
+    """Ray's usual token file, made if need be, which its daemons would miss in another home."""
+    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
+        return {}
+    path = Path.home() / ".ray" / "auth_token"
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+        print(secrets.token_hex(32), end="", file=draft, flush=True)
+        path.hardlink_to(draft.name)  # appears whole, private, and never over another token
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}

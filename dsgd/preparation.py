@@ -1,0 +1,110 @@
+"""From an experiment to a problem: reading its data, and building and checking its parts."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from dsgd import lookup, randomness
+from dsgd.data.batches import Batches, InputFormat, Normalization
+from dsgd.data.examples import Examples
+from dsgd.data.partition import partition
+from dsgd.data.splits import read_corpus, split
+from dsgd.data.targets import encode_targets
+from dsgd.errors import InputError
+from dsgd.models.network import Network
+from dsgd.objective import Objective, targets_wanted
+from dsgd.problem import CPU, Problem, evaluated_examples, weight_type
+from dsgd.randomness import Purpose
+from dsgd.settings import Experiment
+from dsgd.topology import Topology, build_topology
+from dsgd.trial import tried
+
+
+def prepare(experiment: Experiment) -> Problem:
+    """Raises `InputError` for whatever would stop the run at its first step."""
+    seed, data = experiment.seed, experiment.data
+    topology = build_topology(experiment)
+    algorithm = _build_algorithm(experiment)
+    if getattr(algorithm, "ignores_topology", False):
+        experiment = experiment.override({"topology": "complete", "topology.args": {}})
+        topology = Topology(experiment.workers)
+
+    corpus, task = encode_targets(read_corpus(data, seed), targets_wanted(experiment.loss))
+    splits = split(corpus, data, seed)
+    train = splits["train"]
+    shards = partition(data.partition, len(train), experiment.workers, seed)
+    objective = Objective.build(experiment, task)
+
+    shape = train.inputs.shape[1:] if isinstance(train.inputs, np.ndarray) else None
+    network = Network(partial(_build_module, experiment, shape, task.outputs))
+    with randomness.seeded(seed, Purpose.FORWARD):
+        if shape is None or (not corpus.images and _takes_token_ids(network, train, experiment)):
+            form = InputFormat(token_ids=True)
+        elif data.normalize:
+            form = InputFormat(normalization=Normalization.fit(train.inputs, corpus.images))
+        else:
+            form = InputFormat()
+        experiment = _completed(experiment, splits)
+        problem = Problem(
+            experiment, splits, form, task, shards, network, objective, topology, algorithm
+        )
+        problem = tried(problem)
+    network.claim()
+    return problem
+
+
+def _build_algorithm(experiment: Experiment) -> Any:
+    settings = experiment.algorithm
+    algorithm = lookup.call("algorithm", lookup.resolve("algorithm", settings.name), settings.args)
+    if not hasattr(algorithm, "step"):
+        raise InputError("algorithm: the class needs a method step(cohort, gossip).")
+    return algorithm
+
+
+def _build_module(
+    experiment: Experiment, input_shape: tuple[int, ...] | None, classes: int | None
+) -> nn.Module:
+    settings = experiment.model
+    function = lookup.resolve("model", settings.name)
+    known = {"input_shape": input_shape, "classes": classes}
+    offered = {name: value for name, value in known.items() if value is not None}
+    with randomness.seeded(experiment.seed, Purpose.START):
+        module = lookup.call("model", function, settings.args, **offered)
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"model: {lookup.describe(settings.name)} must return a torch.nn.Module, "
+            f"and returned a {type(module).__name__}."
+        )
+    dtype = weight_type(experiment)
+    # `to(dtype)` would also cast complex tensors, and lose their imaginary part.
+    return (module.double() if dtype == torch.float64 else module.float()).cpu()
+
+
+def _takes_token_ids(network: Network, train: Examples, experiment: Experiment) -> bool:
+    """Integers are token ids if the model runs on them as integers, and otherwise features."""
+    if train.inputs.dtype.kind not in "iu":
+        return False
+    batches = Batches(train, InputFormat(token_ids=True), weight_type(experiment), CPU)
+    network.module.eval()
+    try:
+        with torch.no_grad():
+            network(batches.take(np.arange(2) % len(train))[0])
+    except IndexError:  # an embedding that is too small, which the trial step will report
+        return True
+    except Exception:
+        return False
+    return True
+
+
+def _completed(experiment: Experiment, splits: dict[str, Examples]) -> Experiment:
+    evaluation = experiment.eval
+    if evaluation.every == "auto":
+        wanted = 4 * evaluated_examples(experiment, splits)
+        in_fifty_steps = 50 * experiment.workers * experiment.batch_size
+        evaluation = replace(evaluation, every=50 * -(-wanted // in_fifty_steps))
+    optimizer = experiment.optimizer.resolved(experiment.steps)
+    return replace(experiment, eval=evaluation, optimizer=optimizer)

@@ -1,0 +1,57 @@
+"""Recording a module's forward pass, if one recording can stand for every pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from dsgd import randomness
+from dsgd.stacked.rules import Unsupported
+
+
+def trace(module: nn.Module) -> fx.Graph:
+    for layer in module.modules():
+        if any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks")):
+            raise Unsupported("hooks")
+        if "forward" in vars(layer):
+            raise Unsupported("a replaced forward method")
+    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters()):
+        raise Unsupported("gradient hooks")
+    tracer = _Tracer()
+    if tracer.is_leaf_module(module, ""):
+        raise Unsupported("a bare layer")
+    attributes = {layer: dict(vars(layer)) for layer in module.modules()}
+    draws = randomness.globals_fingerprint()
+    try:
+        with _NoRealTensors():
+            graph = tracer.trace(module)
+        for layer, before in attributes.items():
+            if any(before.get(name) is not value for name, value in vars(layer).items()):
+                raise Unsupported("a forward pass that sets attributes")
+    finally:
+        for layer, before in attributes.items():  # tracing may have left its proxies behind
+            vars(layer).clear()
+            vars(layer).update(before)
+    if randomness.globals_fingerprint() != draws:
+        raise Unsupported("random draws in Python")
+    return graph
+
+
+class _Tracer(fx.Tracer):
+    proxy_buffer_attributes = True
+
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            raise Unsupported("no_grad or autocast inside forward, which a trace forgets")
+        return super().create_node(*args, **kwargs)
+
+
+class _NoRealTensors(TorchFunctionMode):
+    """What a forward pass does to real tensors, such as clamping weights, goes unrecorded."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(isinstance(leaf, Tensor) for leaf in tree_leaves((args, kwargs))):
+            raise Unsupported("a forward pass that handles tensors outside its layers")
+        return func(*args, **(kwargs or {}))
