@@ -41,7 +41,7 @@ class Display:
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
-            progress.BarColumn(bar_width=None),
+            progress.BarColumn(bar_width=16),
             progress.TextColumn("{task.fields[figures]}"),
             progress.TimeRemainingColumn(table_column=Column(min_width=8, no_wrap=True)),
             console=stderr,

@@ -78,4 +78,4 @@ class RunFolder:
 def _generated_name(experiment: Experiment) -> str:
     sources = {"model": experiment.model.name, "topology": experiment.topology.name}
     words = [name for kind, name in sources.items() if name in BUILT_IN[kind]]
-    return "-".join([f"{datetime.now():%Y%m%d-%H%M%S}", *map(str, words), str(experiment.workers)])
+    return "-".join([*map(str, words), f"{experiment.workers}-{datetime.now():%Y%m%d-%H%M%S}"])

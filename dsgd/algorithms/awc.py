@@ -9,5 +9,4 @@ class AdaptWhileCommunicate:
     def step(self, cohort: Cohort, gossip: Gossip) -> None:
         mixing = gossip.start(cohort.weights)  # travels while the gradient is computed
         update = cohort.local_update()
-        mixing.finish(out=cohort.weights)
-        cohort.apply(update)
+        mixing.finish(out=cohort.weights, minus=update)

@@ -14,7 +14,7 @@ from dsgd.training.exchange import even_ranges
 from dsgd.training.models import Models
 from dsgd.training.optimizer import Gradient
 
-STACK_VALUES = 2**23
+STACK_VALUES = 2**24
 """A stack holds as many workers as keep its pass within about this many values."""
 
 

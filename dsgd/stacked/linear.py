@@ -40,10 +40,12 @@ class _Product(torch.autograd.Function):
 
 
 def _times_transposed(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """left @ rightᵀ for each worker. On AMD processors oneDNN is nearly twice as fast as MKL."""
+    """left @ rightᵀ for each worker. On AMD processors oneDNN is much faster than MKL."""
     workers, rows, inner = left.shape
     large = rows * inner * right.shape[1] >= ONE_DNN_MIN_PRODUCT
-    if not (ONE_DNN and large and left.dtype == torch.float32):
+    # oneDNN takes one worker at a time, while `bmm` gives each thread workers of its own.
+    unshared = workers == 1 or torch.get_num_threads() == 1
+    if not (ONE_DNN and large and unshared and left.dtype == torch.float32):
         product = torch.bmm(left, right.mT)
         return product if out is None else out.copy_(product.view(out.shape))
     out = left.new_empty(workers, rows, right.shape[1]) if out is None else out

@@ -1,7 +1,7 @@
 """Multiplying the workers' rows by the mixing matrix, wherever the workers live."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,19 +13,29 @@ from torch.nn import functional
 from dsgd.data.batches import shared_tensor
 from dsgd.topology import Topology
 from dsgd.training.exchange import Exchange
-from dsgd.training.optimizer import Gradient
+from dsgd.training.optimizer import Gradient, Update
 from dsgd.training.rows import column_blocks
+
+MAX_SCRATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
 class Mixing:
     """A round under way. The rows that it started from must not change until it is finished."""
 
-    _finish: Callable[[Tensor], None]
+    _blocks: Callable[[], Iterable[tuple[slice, Tensor]]]
+    """Gives P @ rows, some columns at a time."""
 
-    def finish(self, out: Tensor) -> None:
-        """Wait for the neighbours and write P @ rows to `out`, which may be the rows."""
-        self._finish(out)
+    def finish(self, out: Tensor, minus: Update | None = None) -> None:
+        """Wait for the neighbours and write P @ rows to `out`, which may be the rows.
+
+        Subtracting an update here, while each block is in the cache, saves a pass over memory.
+        """
+        for columns, mixed in self._blocks():
+            if minus is None:
+                out[:, columns] = mixed
+            else:
+                torch.sub(mixed, minus.direction[:, columns], alpha=minus.lr, out=out[:, columns])
 
 
 class Gossip:
@@ -44,26 +54,25 @@ class Gossip:
     def start(self, rows: Tensor) -> Mixing:
         """Send each neighbouring cohort the rows that it has an edge to."""
         if self._topology.is_average:
-            return Mixing(lambda out: self.average(rows, out))
+            return Mixing(lambda: [(slice(None), self._mean(rows)[0])])
         turn = self.rounds % self._topology.period
         self._count(self._topology, turn, rows)
         return self._routes[turn].start(rows)
 
-    def average(self, rows: Tensor, out: Tensor | None = None) -> None:
+    def average(self, rows: Tensor) -> None:
         """Replace each row by the mean over all workers."""
-        self._average(rows, rows if out is None else out)
+        rows[:] = self._mean(rows)[0]
 
     def average_gradient(self, gradient: Gradient) -> None:
         """As under DDP, a parameter that any worker used counts as used by all."""
-        (users,) = self._average(gradient.rows, gradient.rows, gradient.used.sum(0))
+        gradient.rows[:], users = self._mean(gradient.rows, gradient.used)
         gradient.used[:] = users > 0
 
-    def _average(self, rows: Tensor, out: Tensor, *riders: Tensor) -> list[Tensor]:
+    def _mean(self, rows: Tensor, *uncounted: Tensor) -> list[Tensor]:
         workers = self._topology.workers
         self._count(Topology(workers), 0, rows)
-        total, *others = self._exchange.sum(rows.sum(0), *riders)
-        out.copy_(total / workers)
-        return others
+        totals = self._exchange.sum(*(part.sum(0) for part in (rows, *uncounted)))
+        return [total / workers for total in totals]
 
     def _count(self, topology: Topology, turn: int, rows: Tensor) -> None:
         self.rounds += 1
@@ -103,21 +112,21 @@ class _Route:
         for wanted, peers in self._outgoing.items():
             payload = rows if len(wanted) == len(rows) else rows[list(wanted)]
             self._exchange.transport.send(peers, number, payload.cpu().numpy())
-        return Mixing(lambda out: self._finish(rows, number, out))
+        return Mixing(lambda: self._mixed(rows, number))
 
-    def _finish(self, rows: Tensor, number: int, out: Tensor) -> None:
+    def _mixed(self, rows: Tensor, number: int) -> Iterator[tuple[slice, Tensor]]:
         received = [self._exchange.transport.receive(peer, number) for peer in self._senders]
         parts = [rows, *(shared_tensor(array).to(rows.device) for array in received)]
         weights = self._weights.to(rows.dtype)
-        for block in column_blocks(rows):
+        # Blocks bound the scratch memory, at the price of gathering each one first.
+        whole = not received and rows.nbytes <= MAX_SCRATCH_BYTES
+        for block in [slice(None)] if whole else column_blocks(rows):
+            sources = rows if whole else torch.cat([part[:, block] for part in parts])
             # A weighted bag of rows is a sparse matrix product, with a kernel on every platform.
-            out[:, block] = functional.embedding_bag(
-                self._sources,
-                torch.cat([part[:, block] for part in parts]),
-                self._offsets,
-                mode="sum",
-                per_sample_weights=weights,
+            mixed = functional.embedding_bag(
+                self._sources, sources, self._offsets, mode="sum", per_sample_weights=weights
             )
+            yield block, mixed
 
 
 def _within(workers: np.ndarray, part: range) -> list[int]:

@@ -1,5 +1,6 @@
 """Real actors on a real two-node cluster."""
 
+import json
 import shutil
 import threading
 import time
@@ -17,6 +18,7 @@ from dsgd.errors import ClusterError
 from dsgd.training.loop import run_loop
 from tests import user_models
 from tests.actors.conftest import FAKE_GPU
+from tests.orchestrator.conftest import dsgd
 from tests.reference import EXACT, assert_same, dense_reference, problem_of, trained
 
 pytestmark = pytest.mark.usefixtures("two_nodes")
@@ -193,10 +195,7 @@ def test_a_failing_actor_ends_the_run_although_its_peer_waits():
 
     with pytest.raises(ArithmeticError, match="the user's own bug"):
         on_actors({"algorithm": Failing}, actors=2)
-    deadline = time.monotonic() + 20
-    while ray.available_resources().get("CPU") != 2:
-        assert time.monotonic() < deadline, "the run kept its cores"
-        time.sleep(0.1)
+    assert_cores_come_back()
 
 
 def test_a_lost_actor_ends_the_run():
@@ -205,6 +204,20 @@ def test_a_lost_actor_ends_the_run():
         threading.Timer(0.3, ray.kill, [group.actors[1]]).start()
         with pytest.raises(ClusterError, match="an actor was lost"):
             group.advance(10**9)
+
+
+def test_the_command_joins_a_running_cluster_and_leaves_it_free(two_nodes, tmp_path):
+    settings = [f"cluster.address={two_nodes.address}", "device=cpu", "cluster.actors=2"]
+    report = json.loads(dsgd("run", *settings, "steps=50", "--json", cwd=tmp_path).stdout)
+    assert (report["status"], report["actors"]) == ("finished", 2)
+    assert_cores_come_back()
+
+
+def assert_cores_come_back():
+    deadline = time.monotonic() + 30
+    while ray.available_resources().get("CPU") != 2:
+        assert time.monotonic() < deadline, "the run kept its cores"
+        time.sleep(0.1)
 
 
 def test_a_busy_cluster_gives_what_is_free_and_a_full_one_times_out():

@@ -1,5 +1,7 @@
 """The stacked path computes what the module itself does, or is not used."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,7 @@ def assert_paths_agree(*layers, tolerance=1e-10):
     assert fast.evaluate() == pytest.approx(plain.evaluate(), abs=tolerance, rel=tolerance)
 
 
-@pytest.mark.parametrize("stack_values", [1, 20_000, 2**23])
+@pytest.mark.parametrize("stack_values", [1, 20_000, 2**24])
 @pytest.mark.parametrize(
     "model",
     ["lenet", user_models.normed, user_models.Functional, user_models.Odd, user_models.lazy],
@@ -53,7 +55,10 @@ def test_any_convolution_equals_the_plain_path(height, width, kernel, stride, pa
     assert_paths_agree({"model": build, "workers": 2, "steps": 3, "optimizer.weight_decay": 0.1})
 
 
-def test_large_float32_products_equal_the_plain_path():
+@pytest.mark.parametrize("threads", [1, 2])
+def test_large_float32_products_equal_the_plain_path(threads, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
     model = {"name": "mlp", "args": {"hidden": [512, 256], "dropout": 0.1}}
     settings = {"model": model, "precision": "float32", "batch_size": 64, "steps": 3}
     assert_paths_agree(settings, tolerance=1e-5)

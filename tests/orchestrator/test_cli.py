@@ -195,6 +195,17 @@ def test_the_script_runs_the_demo_with_a_live_bar_and_a_closing_table(tmp_path):
     assert re.search(r"accuracy +9\d\.\d\d% +9\d\.\d\d%", text)
 
 
+def test_the_readmes_python_runs(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    accuracy, folder = done.stdout.split()
+    assert float(accuracy) > 0.94
+    assert Path(folder, "model.safetensors").exists()
+
+
 def test_the_example_learns_its_own_data(tmp_path):
     done = dsgd(
         "run", "examples/own_model.yaml", "--local", "--json", "--results", tmp_path, cwd=ROOT

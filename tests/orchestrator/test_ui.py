@@ -34,6 +34,8 @@ def test_a_run_its_metrics_and_its_files_are_in_the_mlflow_ui(tmp_path):
                 page.get_by_role("link", name="seen-in-browser").click(timeout=60_000)
                 for text in (run_id, "consensus/distance_sq", "torus"):
                     expect(page.get_by_text(text).first).to_be_visible()
+                page.get_by_role("tab", name="Model metrics").click()
+                expect(page.locator(".scatterlayer .js-line").first).to_be_attached()
                 page.get_by_role("tab", name="Artifacts").click()
                 page.get_by_text("config.yaml").first.click()
                 expect(page.get_by_text("batch_size").first).to_be_visible()
