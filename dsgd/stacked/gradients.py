@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from dsgd.problem import Problem
@@ -16,6 +16,8 @@ from dsgd.training.optimizer import Gradient
 
 STACK_VALUES = 2**24
 """A stack holds as many workers as keep its pass within about this many values."""
+WIDE_CHANNELS = 16
+"""Convolutions this wide fill the vector units alone, and grouping large ones slows them."""
 
 
 class StackedGradients:
@@ -23,7 +25,9 @@ class StackedGradients:
         self, problem: Problem, program: Program, models: Models, gradient: Gradient
     ) -> None:
         workers = len(models.weights)
-        stacks = min(workers, -(-workers * program.values_per_worker // STACK_VALUES))
+        widths = [m.out_channels for m in program.module.modules() if isinstance(m, nn.Conv2d)]
+        limit = STACK_VALUES // 8 if min(widths, default=0) >= WIDE_CHANNELS else STACK_VALUES
+        stacks = min(workers, -(-workers * program.values_per_worker // limit))
         self._passes = [
             _Pass(problem, program, models, gradient, slice(rows.start, rows.stop))
             for rows in even_ranges(workers, stacks)

@@ -19,7 +19,8 @@ def on_channels(function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs
     """Apply a function of [batch, channels, ...] to all the workers' channels at once."""
     merged = x.transpose(0, 1).flatten(1, 2)
     if merged.ndim == 4:
-        merged = merged.contiguous(memory_format=torch.channels_last)
+        # Unlike `contiguous`, this marks a one-channel batch too, so that its output follows.
+        merged = merged.to(memory_format=torch.channels_last)
     return function(merged, *args, **kwargs).unflatten(1, (len(x), -1)).transpose(0, 1)
 
 
