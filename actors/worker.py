@@ -29,7 +29,6 @@ class Seat:
     visible_gpus: str
     """Its CUDA_VISIBLE_DEVICES, if it reserved a GPU."""
     device: str
-    threads: int
     stacked: bool
 
 
@@ -71,7 +70,6 @@ class CohortActor:
             node=ray.get_runtime_context().get_node_id(),
             visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "") if pinned else "",
             device=device.type,
-            threads=torch.get_num_threads(),
             stacked=self.trainer.cohort.is_stacked,
         )
 

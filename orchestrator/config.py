@@ -62,8 +62,9 @@ def _read(path: Path) -> Mapping[str, Any]:
         hint = "" if path.suffix in (".yaml", ".yml") else " Write settings as key=value."
         raise InputError(f"{path}: there is no such config file.{hint}")
     with _parsing(str(path)):
-        _refuse_ambiguous_numbers(path.read_bytes())  # given bytes, YAML finds the encoding
-        content: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(path.read_bytes())))
+        stored = path.read_bytes()  # given bytes, YAML finds the encoding
+        _refuse_ambiguous_numbers(stored)
+        content: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(stored)))
     if not isinstance(content, dict) or any(re.search("[=:]", str(key)) for key in content):
         raise InputError(f"{path}: expected lines of `key: value`, with a space after the colon.")
     return content

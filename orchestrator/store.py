@@ -45,10 +45,11 @@ def follow_move(results: Path) -> None:
         return
     with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            moved = f"? || substr({column}, instr({column}, '{ARTIFACTS}') + {len(ARTIFACTS)})"
+            start = f"instr({column}, '{ARTIFACTS}')"
+            moved = f":root || substr({column}, {start} + {len(ARTIFACTS)})"
             connection.execute(
-                f"UPDATE {table} SET {column} = {moved} WHERE instr({column}, '{ARTIFACTS}')",
-                [artifact_root(results)],
+                f"UPDATE {table} SET {column} = {moved} WHERE {start} AND {column} != {moved}",
+                {"root": artifact_root(results)},
             )
 
 

@@ -45,6 +45,7 @@ class Gossip:
         self.rounds = 0
         self.bytes = 0
         self._topology, self._exchange = topology, exchange
+        self._rows_sent = [topology.rows_sent(turn) for turn in range(topology.period)]
         self._routes = [_Route(matrix, exchange, device) for matrix in topology.matrices]
 
     def mix(self, rows: Tensor) -> None:
@@ -56,7 +57,7 @@ class Gossip:
         if self._topology.is_average:
             return Mixing(lambda: [(slice(None), self._mean(rows)[0])])
         turn = self.rounds % self._topology.period
-        self._count(self._topology, turn, rows)
+        self._count(self._rows_sent[turn], rows)
         return self._routes[turn].start(rows)
 
     def average(self, rows: Tensor) -> None:
@@ -70,13 +71,13 @@ class Gossip:
 
     def _mean(self, rows: Tensor, *uncounted: Tensor) -> list[Tensor]:
         workers = self._topology.workers
-        self._count(Topology(workers), 0, rows)
+        self._count(Topology(workers).rows_sent(), rows)
         totals = self._exchange.sum(*(part.sum(0) for part in (rows, *uncounted)))
         return [total / workers for total in totals]
 
-    def _count(self, topology: Topology, turn: int, rows: Tensor) -> None:
+    def _count(self, sent: int, rows: Tensor) -> None:
         self.rounds += 1
-        self.bytes += topology.rows_sent(turn) * rows.shape[1] * rows.element_size()
+        self.bytes += sent * rows.shape[1] * rows.element_size()
 
 
 class _Route:
