@@ -20,6 +20,7 @@ from actors.worker import RemoteCohortActor, Seat
 from dsgd.errors import ClusterError, InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import even_ranges
+from dsgd.training.trainer import Evaluation
 from dsgd.trial import fingerprint, same_losses
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,13 @@ class ActorGroup:
     def advance(self, steps: int) -> float:
         return sum(_results([actor.advance.remote(steps) for actor in self.actors]))
 
-    def evaluate(self) -> dict[str, float]:
+    def advance_pilot(self, steps: int) -> None:
+        _results([actor.advance_pilot.remote(steps) for actor in self.actors])
+
+    def advance_twins(self, steps: int) -> None:
+        _results([actor.advance_twins.remote(steps) for actor in self.actors])
+
+    def evaluate(self) -> Evaluation:
         return _results([actor.evaluate.remote() for actor in self.actors])[0]
 
     def consensus_state(self) -> dict[str, torch.Tensor]:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dsgd.cost import CORE_FLOPS, flops_per_batch, row_bytes
+from dsgd.cost import CORE_FLOPS, flops_per_batch
 from dsgd.errors import InputError
+from dsgd.memory import row_bytes
 from dsgd.problem import Problem
 
 ROUND_SECONDS = 0.01

@@ -17,7 +17,7 @@ from actors.transport import Mailbox, ObjectStoreTransport
 from dsgd.errors import InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import Exchange
-from dsgd.training.trainer import Trainer, choose_device
+from dsgd.training.trainer import Evaluation, Trainer, choose_device
 from dsgd.trial import fingerprint, same_losses
 
 
@@ -76,8 +76,16 @@ class CohortActor:
     def advance(self, steps: int) -> float:
         return self.trainer.advance(steps)
 
-    def evaluate(self) -> dict[str, float]:
-        return self.trainer.evaluate()
+    def advance_pilot(self, steps: int) -> None:
+        self.trainer.advance_pilot(steps)
+
+    def advance_twins(self, steps: int) -> None:
+        self.trainer.advance_twins(steps)
+
+    def evaluate(self) -> Evaluation | None:
+        """It is the same on every actor, so only the first sends it."""
+        evaluation = self.trainer.evaluate()
+        return None if self._rank else evaluation
 
     def consensus_state(self) -> dict[str, torch.Tensor]:
         return self.trainer.consensus_state()

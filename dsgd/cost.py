@@ -3,31 +3,15 @@
 import time
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dsgd import randomness
+from dsgd.memory import parameter_count, row_bytes
 from dsgd.problem import CPU, Problem
 from dsgd.training.allocator import retain_freed_memory
 from dsgd.training.cohort import Cohort
 
 CORE_FLOPS = 50e9
 """What one core sustains over a whole training step."""
-
-
-def parameter_count(problem: Problem) -> int:
-    return sum(parameter.numel() for parameter in problem.network.trainable.values())
-
-
-def row_bytes(problem: Problem) -> int:
-    return parameter_count(problem) * problem.dtype.itemsize
-
-
-def state_bytes(problem: Problem) -> int:
-    """All workers' weights, gradients and optimizer state, and one copy of the data."""
-    optimizer = problem.experiment.optimizer
-    rows = 2 + (2 if optimizer.name != "sgd" else 1 if optimizer.momentum else 0)
-    arrays = tree_leaves([(part.inputs, part.targets) for part in problem.splits.values()])
-    return rows * row_bytes(problem) * problem.experiment.workers + sum(a.nbytes for a in arrays)
 
 
 def flops_per_batch(problem: Problem) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from dsgd import lookup, randomness
+from dsgd.control.checks import check_control
 from dsgd.data.batches import Batches, InputFormat, Normalization
 from dsgd.data.examples import Examples
 from dsgd.data.partition import partition
@@ -17,9 +18,11 @@ from dsgd.data.targets import encode_targets
 from dsgd.errors import InputError
 from dsgd.models.network import Network
 from dsgd.objective import Objective, targets_wanted
-from dsgd.problem import CPU, Problem, evaluated_examples, weight_type
+from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
+from dsgd.stability.gaussian import chosen_layer
+from dsgd.stability.pairs import draw_pairs
 from dsgd.topology import Topology, build_topology
 from dsgd.trial import tried
 
@@ -32,9 +35,11 @@ def prepare(experiment: Experiment) -> Problem:
     if getattr(algorithm, "ignores_topology", False):
         experiment = experiment.override({"topology": "complete", "topology.args": {}})
         topology = Topology(experiment.workers)
+    check_control(experiment, topology)
 
-    corpus, task = encode_targets(read_corpus(data, seed), targets_wanted(experiment.loss))
-    splits = split(corpus, data, seed)
+    corpus = read_corpus(data, experiment.data_seed)
+    corpus, task = encode_targets(corpus, targets_wanted(experiment.loss))
+    splits = split(corpus, data, experiment.data_seed)
     train = splits["train"]
     shards = partition(data.partition, len(train), experiment.workers, seed)
     objective = Objective.build(experiment, task)
@@ -53,6 +58,10 @@ def prepare(experiment: Experiment) -> Problem:
             experiment, splits, form, task, shards, network, objective, topology, algorithm
         )
         problem = tried(problem)
+    if experiment.stability.twins:
+        evaluated = evaluation_order(experiment, splits["val"])[: experiment.eval.max_examples]
+        problem = replace(problem, pairs=draw_pairs(experiment, splits, shards, evaluated))
+        chosen_layer(problem)
     network.claim()
     return problem
 
@@ -107,4 +116,5 @@ def _completed(experiment: Experiment, splits: dict[str, Examples]) -> Experimen
         in_fifty_steps = 50 * experiment.workers * experiment.batch_size
         evaluation = replace(evaluation, every=50 * -(-wanted // in_fifty_steps))
     optimizer = experiment.optimizer.resolved(experiment.steps)
-    return replace(experiment, eval=evaluation, optimizer=optimizer)
+    control = experiment.control.resolved(experiment.steps)
+    return replace(experiment, eval=evaluation, optimizer=optimizer, control=control)

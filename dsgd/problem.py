@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from dsgd import randomness
 from dsgd.data.batches import Batches, InputFormat
 from dsgd.data.examples import Examples, Tree
 from dsgd.data.targets import Task
 from dsgd.models.network import Network
 from dsgd.objective import Objective
 from dsgd.settings import Experiment
+from dsgd.stability.pairs import Pairs
 from dsgd.topology import Topology
 
 CPU = torch.device("cpu")
@@ -29,6 +31,8 @@ class Problem:
     objective: Objective
     topology: Topology
     algorithm: Any
+    pairs: Pairs | None = None
+    """None without twins."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -54,6 +58,12 @@ class Problem:
     def autocast(self, device: torch.device) -> torch.autocast:
         enabled = self.experiment.precision == "bfloat16"
         return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def evaluation_order(experiment: Experiment, examples: Examples) -> np.ndarray:
+    """A split's examples at random. The first `eval.max_examples` of them are evaluated."""
+    purpose = randomness.Purpose.EVALUATION
+    return randomness.permutation(experiment.data_seed, purpose, len(examples))
 
 
 def evaluated_examples(experiment: Experiment, splits: dict[str, Examples]) -> int:

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,10 @@ class Purpose(IntEnum):
     TRAIN_SUBSET = 6
     EVALUATION = 7
     DATASET = 8
+    REPLACED = 9
+    REPLACEMENTS = 10
+    GRADIENT_SAMPLE = 11
+    COORDINATES = 12
 
 
 def hashed(seed: int, purpose: Purpose, *counters: ArrayLike) -> NDArray[np.uint64]:
@@ -79,6 +84,20 @@ def preserved_globals() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def repeatable_kernels() -> Iterator[None]:
+    """Some kernels, also on the CPU, add in whatever order their threads finish."""
+    flags: Any = torch.utils.deterministic
+    mode, fill = torch.get_deterministic_debug_mode(), flags.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode(mode or "warn")
+    flags.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        flags.fill_uninitialized_memory = fill
 
 
 @contextmanager

@@ -12,12 +12,13 @@ from orchestrator.tables import counted
 
 if TYPE_CHECKING:
     from dsgd.problem import Problem
+    from dsgd.training.loop import Progress
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def headline(problem: "Problem") -> str:
-    from dsgd.cost import parameter_count
+    from dsgd.memory import parameter_count
 
     experiment = problem.experiment
     model, data, topology, algorithm = (
@@ -28,6 +29,8 @@ def headline(problem: "Problem") -> str:
         f"{model} ({parameter_count(problem):,} parameters) on {data} "
         f"({len(problem.splits['train']):,} examples), "
         f"{counted(experiment.workers, 'worker')}, {topology}, {algorithm}"
+        + ", controlled" * experiment.control.is_on
+        + f", {counted(experiment.stability.twins, 'twin')}" * (experiment.stability.twins > 0)
     )
 
 
@@ -67,19 +70,31 @@ class Display:
         self._bar.update(self._task, description=description, refresh=True)
 
     def begin(self, problem: "Problem", name: str, layout: Mapping[str, Any]) -> None:
+        from dsgd.training.loop import total_steps
+
         self._steps = problem.experiment.steps
         self._say(f"Run {name}\n{headline(problem)}\n{layout['layout']}, {layout['path']} path")
-        self._bar.reset(self._task, total=self._steps, description="Evaluating", figures="")
+        self._bar.reset(
+            self._task, total=total_steps(problem), description="Evaluating", figures=""
+        )
 
-    def advanced(self, step: int, loss: float) -> None:
-        at, figures = self._at(step), f"loss {loss:.4g}  {self._validation}"
-        self._bar.update(self._task, completed=step, description=at, figures=figures, refresh=True)
+    def advanced(self, now: "Progress") -> None:
+        at, figures = self._at(now.step), f"loss {now.loss:.4g}  {self._validation}"
+        if now.run == "pilot":
+            at, figures = f"pilot {at}", ""
+        elif now.run == "twins":
+            figures += "  twins catching up"
+        self._bar.update(
+            self._task, completed=now.done, description=at, figures=figures, refresh=True
+        )
 
     def evaluated(self, step: int, metrics: Mapping[str, float]) -> None:
         self._validation = figures = f"val loss {metrics['val/loss']:.4g}"
         if "val/accuracy" in metrics:
             self._validation = f"val acc {metrics['val/accuracy']:.1%}"
             figures += f"  {self._validation}"
+        if "stability/distributed" in metrics:
+            figures += f"  stability {metrics['stability/distributed']:.3g}"
         if not self._live:
             self._say(f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {figures}")
 

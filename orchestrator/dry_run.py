@@ -8,10 +8,11 @@ import torch
 from actors import cluster
 from actors.embedded import this_machine
 from actors.layout import Layout, plan_layout, round_seconds, wants_gpus
-from dsgd import Experiment, cost
+from dsgd import Experiment, cost, memory
 from dsgd.errors import ClusterError
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
+from dsgd.training.loop import total_steps
 from dsgd.training.trainer import choose_device
 from orchestrator.runs import check_devices, local_layout
 
@@ -25,8 +26,11 @@ class Estimate:
     actors: int
     layout: str
     seconds: float | None
-    """Training and evaluation, without start-up. None for GPUs that this machine lacks."""
+    """Training and evaluation, without start-up or control's extra rounds.
+    None for GPUs that this machine lacks."""
     memory_bytes: int
+    disk_bytes: int
+    """For the twins that do not fit in memory."""
 
 
 def estimate(experiment: Experiment, local: bool) -> Estimate:
@@ -39,8 +43,10 @@ def estimate(experiment: Experiment, local: bool) -> Estimate:
     else:
         layout = _planned(problem)
         actors, text = layout.actors, str(layout)
-    memory = cost.state_bytes(problem) + (actors + 1) * PROCESS_BYTES
-    return Estimate(problem, actors, text, _seconds(problem, layout), memory)
+    waiting = memory.waiting_bytes(problem)
+    kept = min(waiting, int(memory.shelf_budget(problem)))
+    total = memory.state_bytes(problem) + kept + (actors + 1) * PROCESS_BYTES
+    return Estimate(problem, actors, text, _seconds(problem, layout), total, waiting - kept)
 
 
 def _planned(problem: Problem) -> Layout:
@@ -62,5 +68,19 @@ def _seconds(problem: Problem, layout: Layout) -> float | None:
     batch = slowdown * cost.time_one_batch(problem, torch.device("cuda" if layout.gpus else "cpu"))
     step = math.ceil(experiment.workers / layout.actors) * batch + round_seconds(problem, layout)
     evaluations = 1 + math.ceil(experiment.steps / int(experiment.eval.every))
-    batches = evaluated_examples(experiment, problem.splits) / experiment.batch_size
-    return experiment.steps * step + evaluations * batches / layout.actors * batch / 3
+    batches = _scored_examples(problem) / experiment.batch_size
+    return total_steps(problem) * step + evaluations * batches / layout.actors * batch / 3
+
+
+def _scored_examples(problem: Problem) -> float:
+    """Forward passes in one evaluation."""
+    experiment, stability = problem.experiment, problem.experiment.stability
+    train, val, every = (
+        evaluated_examples(experiment, splits)
+        for splits in (*({s: problem.splits[s]} for s in ("train", "val")), problem.splits)
+    )
+    of_a_worker = every if experiment.eval.workers else train * stability.bounds
+    # A gradient of one example takes about as long as a third of a batch's.
+    gradients = min(stability.gradient_examples or train, train) * experiment.batch_size
+    twins = stability.twins + 1 if stability.twins else 0
+    return every + experiment.workers * of_a_worker + twins * val + gradients * stability.bounds

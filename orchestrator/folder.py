@@ -3,7 +3,7 @@
 import csv
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -57,12 +57,13 @@ class RunFolder:
                 check_name_is_free(results, experiment.name)
         (self.path / "config.yaml").write_text(settings, "utf-8")
 
-    def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        with (self.path / "metrics.csv").open("a", newline="", encoding="utf-8") as file:
+    def append(self, table: str, columns: Mapping[str, Iterable[float]]) -> None:
+        """Add rows to `table`.csv."""
+        with (self.path / f"{table}.csv").open("a", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
             if file.tell() == 0:
-                writer.writerow(["step", *metrics])
-            writer.writerow([step, *metrics.values()])
+                writer.writerow(columns)
+            writer.writerows(zip(*columns.values(), strict=True))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         text = strict_json({"format": FORMAT, **summary}, indent=2)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import scipy.sparse
 from torch import Tensor
 
 from dsgd.problem import Problem
+from dsgd.stability.twins import PROBES_FILE
 from dsgd.topology import Topology
-from orchestrator.folder import RunFolder
+from dsgd.training.loop import Result
+from orchestrator.folder import RunFolder, strict_json
 from orchestrator.tracking import Tracker, library_versions
 
 MAX_WORKERS_IN_CSV = 512
@@ -40,11 +43,24 @@ class Record:
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         self._summary |= {"step": step, "metrics": metrics}
-        self.folder.append_metrics(step, metrics)
+        self.folder.append("metrics", {k: [v] for k, v in {"step": step, **metrics}.items()})
         self._tracker.log_metrics(step, metrics)
 
-    def save_model(self, state: dict[str, Tensor]) -> None:
+    def save(self, result: Result, state: dict[str, Tensor]) -> None:
+        """What a run has only at its end. `state` is the consensus model's."""
         self.folder.write("model.safetensors", safetensors.torch.save(state, {"format": "pt"}))
+        if result.twins and (probes := result.twins.probes_npz()):
+            self.folder.write(PROBES_FILE, probes)
+        if result.bounds:
+            self.folder.write("bounds.json", f"{strict_json(asdict(result.bounds), 2)}\n".encode())
+        if result.gaussian and len(result.gaussian.values):
+            from orchestrator.gaussian_picture import draw_gaussian_check
+
+            check, arrays = result.gaussian, io.BytesIO()
+            saved = {"values": check.values, "correlations": check.correlations, **check.statistics}
+            np.savez(arrays, allow_pickle=False, **saved)
+            self.folder.write("gaussian.npz", arrays.getvalue())
+            self.folder.write("gaussian.png", draw_gaussian_check(check, result.step))
 
     def close(self, status: str) -> None:
         self.folder.write_summary(self._summary | {"status": status})

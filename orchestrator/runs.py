@@ -107,8 +107,8 @@ def _recorded(problem: Problem, cohorts: Cohorts, record: Record, display: Displ
 
     status = "interrupted"
     try:
-        result = run_loop(problem, cohorts, display.advanced, on_evaluation)
-        record.save_model(problem.network.state())
+        result = run_loop(problem, cohorts, display.advanced, on_evaluation, record.folder.append)
+        record.save(result, problem.network.state())
         status = result.status
         return result
     except Exception:

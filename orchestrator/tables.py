@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from orchestrator import stability_tables
+
 if TYPE_CHECKING:
     from dsgd.topology import Topology
     from orchestrator.dry_run import Estimate
@@ -34,9 +36,14 @@ def print_run(run: "Run") -> None:
     for split in splits:
         table.add_column(split, justify="right")
     for name in (key.removeprefix("val/") for key in metrics if key.startswith("val/")):
-        style = ".2%" if name == "accuracy" else ".4g"
-        table.add_row(name, *(format(metrics[f"{split}/{name}"], style) for split in splits))
+        table.add_row(name, *(_score(name, metrics[f"{split}/{name}"]) for split in splits))
+    for name in ("loss", "accuracy"):
+        for kind in ("mean", "worst") if f"workers/val_{name}_mean" in metrics else ():
+            values = (metrics[f"workers/{split}_{name}_{kind}"] for split in splits)
+            table.add_row(f"workers' {kind} {name}", *(_score(name, v) for v in values))
     stdout.print(table)
+    if run.twins:
+        stability_tables.print_stability(run, stdout)
     rounds = counted(metrics["gossip/rounds"], "round")
     outcome = f"{run.status} at step {run.step:,}, in {duration(metrics['time/seconds'])}"
     if run.status == "diverged":
@@ -48,6 +55,7 @@ def print_run(run: "Run") -> None:
             "consensus distance²": f"{metrics['consensus/distance_sq']:.4g}",
             "spectral gap": f"{metrics['topology/spectral_gap']:.4g}",
             "gossip": f"{size(metrics['gossip/bytes'])} in {rounds}",
+            **_control_facts(run),
             "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
             "folder": shortest(run.folder),
             "compare runs": _ui_command(run.folder.parent),
@@ -55,11 +63,27 @@ def print_run(run: "Run") -> None:
     )
 
 
+def _score(name: str, value: float) -> str:
+    return format(value, ".2%" if name == "accuracy" else ".4g")
+
+
+def _control_facts(run: "Run") -> dict[str, str]:
+    if run.control is None:
+        return {}
+    rounds, capped = (run.metrics[f"control/{name}"] for name in ("rounds", "capped"))
+    text = f"{counted(rounds, 'extra round')} in {counted(len(run.control['step']), 'step')}"
+    if capped:
+        text += f"; control.max_rounds left {capped:,} of them above the target (see control.csv)"
+    return {"control": text}
+
+
 def print_estimate(headline: str, plan: "Estimate") -> None:
     experiment = plan.problem.experiment
     time = "unknown: this machine has no GPU to time a step on"
     if plan.seconds is not None:
         time = f"about {duration(plan.seconds)}, after start-up"
+        time += ", and control's extra rounds" * experiment.control.is_on
+    disk = {"disk": f"about {size(plan.disk_bytes)}, for waiting twins"} if plan.disk_bytes else {}
     print_facts(
         {
             "run": headline,
@@ -67,6 +91,7 @@ def print_estimate(headline: str, plan: "Estimate") -> None:
             "layout": plan.layout,
             "time": time,
             "memory": f"about {size(plan.memory_bytes)}, all processes together",
+            **disk,
         }
     )
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import clip_grad_norm_
@@ -10,9 +11,13 @@ from dsgd import Experiment
 from dsgd.data.sampling import Sampler
 from dsgd.preparation import prepare
 from dsgd.problem import CPU
+from dsgd.training.loop import run_loop
 from dsgd.training.trainer import Trainer
+from tests import user_models
 
 EXACT = {"precision": "float64", "workers": 5, "steps": 12, "batch_size": 8}
+SMALL = {"data.train_size": 60, "eval.every": 4, "stability.twins": 4}
+"""Twelve examples a worker, so that every twin parts from the base within two steps."""
 
 
 def problem_of(*layers):
@@ -25,6 +30,22 @@ def trained(*layers):
     trainer = Trainer(problem, CPU)
     trainer.advance(problem.experiment.steps)
     return trainer
+
+
+def run(*layers):
+    problem = problem_of(*layers)
+    return run_loop(problem, Trainer(problem, CPU))
+
+
+def scalar_problem(npz, z, held_out, *layers):
+    """f(w; z) = ½(w − z)², from w = 0."""
+    data = npz(np.ones(len(z)), z, x_test=np.ones(len(held_out)), y_test=held_out)
+    return problem_of(
+        {"data": {"name": data, "partition": "contiguous", "normalize": False}},
+        {"model": user_models.zero_scalar, "loss": user_models.half_square},
+        {"batch_size": 1, "eval.every": 1, "optimizer": {"lr": 0.5, "milestones": []}},
+        *layers,
+    )
 
 
 def dense_reference(*layers):
@@ -77,6 +98,10 @@ def torch_optimizer(model, settings):
 def stacked(models):
     names = [name for name, p in models[0].named_parameters() if p.requires_grad]
     return {name: torch.stack([m.get_parameter(name).detach() for m in models]) for name in names}
+
+
+def untimed(history):
+    return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in history]
 
 
 def assert_same(actual, expected, tolerance=1e-10):

@@ -236,6 +236,12 @@ def named_loss(output, target, reduction):
     return F.mse_loss(output["sum"][:, 0], target["total"], reduction=reduction)
 
 
+def least_squares():
+    x = torch.randn(200, 10)
+    whole = StackDataset(x, x @ torch.randn(10) + torch.randn(200))
+    return torch.utils.data.random_split(whole, [100, 100])
+
+
 def zero_scalar():
     model = nn.Sequential(nn.Linear(1, 1, bias=False))
     nn.init.zeros_(model[0].weight)

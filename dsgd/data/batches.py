@@ -67,8 +67,20 @@ class Batches:
             mean, scale = form.normalization.mean, 1 / form.normalization.std
             options: dict[str, Any] = {"dtype": torch.float64 if exact else dtype, "device": device}
             self._scaling = torch.tensor(mean, **options), torch.tensor(scale, **options)
+        self.substitute: tuple[int, tuple[Tree, Tree]] | None = None
+        """An index, and a batch of one example that takes its place: a twin's training set."""
 
     def take(self, indices: NDArray[np.int64]) -> tuple[Tree, Tree]:
+        batch = self._stored(indices)
+        if self.substitute is not None and (rows := indices == self.substitute[0]).any():
+
+            def replace(values: Tensor, value: Tensor) -> None:
+                values[rows] = value.reshape(values.shape[1:]).to(values.dtype)
+
+            tree_map(replace, batch, self.substitute[1])
+        return batch
+
+    def _stored(self, indices: NDArray[np.int64]) -> tuple[Tree, Tree]:
         rows = torch.from_numpy(indices)
 
         def gather(stored: Tensor) -> Tensor:

@@ -36,6 +36,22 @@ class Sampler:
         return indices
 
 
+def first_draws(
+    examples: Indices, worker: int, shard: Indices, scheme: str, seed: int, limit: int
+) -> Indices:
+    """Where in a worker's stream each of these examples first comes, or `limit` if not before."""
+    stream = _Streams(np.array([worker]), shard[None], scheme, seed)
+    found, stride = np.full(len(examples), limit), max(len(shard), 4096)
+    for start in range(0, limit, stride):
+        drawn = stream.at(np.arange(start, min(start + stride, limit)))[0]
+        seen, offsets = np.unique(drawn, return_index=True)
+        new = (found == limit) & np.isin(examples, seen)
+        found[new] = start + offsets[np.searchsorted(seen, examples[new])]
+        if (found < limit).all():
+            break
+    return found
+
+
 class _Streams:
     """The streams of workers with shards of one size, which are drawn together."""
 

@@ -1,5 +1,6 @@
 """The settings of an experiment: frozen dataclasses that check themselves, without torch."""
 
+from dsgd.settings.control import ControlSettings
 from dsgd.settings.experiment import Experiment
 from dsgd.settings.optimizer import OptimizerSettings
 from dsgd.settings.sections import (
@@ -11,15 +12,18 @@ from dsgd.settings.sections import (
     TopologySettings,
     TrackingSettings,
 )
+from dsgd.settings.stability import StabilitySettings
 
 __all__ = [
     "AlgorithmSettings",
     "ClusterSettings",
+    "ControlSettings",
     "DataSettings",
     "EvalSettings",
     "Experiment",
     "ModelSettings",
     "OptimizerSettings",
+    "StabilitySettings",
     "TopologySettings",
     "TrackingSettings",
 ]

@@ -7,20 +7,20 @@ from typing import Any, Self
 from dsgd.errors import InputError
 from dsgd.lookup import Source
 from dsgd.settings import rules
+from dsgd.settings.control import ControlSettings
 from dsgd.settings.optimizer import OptimizerSettings
 from dsgd.settings.section import Section, section, setting
 from dsgd.settings.sections import (
     MAX_WORKERS,
     AlgorithmSettings,
     ClusterSettings,
-    ControlSettings,
     DataSettings,
     EvalSettings,
     ModelSettings,
-    StabilitySettings,
     TopologySettings,
     TrackingSettings,
 )
+from dsgd.settings.stability import StabilitySettings
 
 RUN_NAME = rules.text(
     'a folder name of up to 60 letters, digits, spaces and "_.,+=-"',
@@ -40,7 +40,7 @@ class Experiment(Section):
         rules.optional(RUN_NAME),
         "The run folder's name; generated if null. An existing folder is never overwritten.",
     )
-    seed: int = setting(0, rules.whole(0, 2**53), "Fixes every random draw.")
+    seed: int = setting(0, rules.SEED, "Fixes every random draw.")
     workers: int = setting(16, rules.whole(1, MAX_WORKERS), "Nodes of the graph, up to 4,096.")
     steps: int = setting(500, rules.whole(1), "Updates that each worker makes.")
     batch_size: int = setting(32, rules.whole(1, 2**20), "Examples per worker and step.")
@@ -87,6 +87,15 @@ class Experiment(Section):
             )
         if "loss" in self.metrics:
             raise InputError("metrics.loss: that name is taken by the loss. Choose another.")
+        self.control.check_against(self.steps, self.optimizer.phases)
+
+    @property
+    def data_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed
+
+    @property
+    def stability_seed(self) -> int:
+        return self.seed if self.stability.seed is None else self.stability.seed
 
     @classmethod
     def from_dict(cls, *layers: Mapping[str, Any]) -> Self:

@@ -67,12 +67,22 @@ class OptimizerSettings(Section):
             return self.lr
         return 0.1 if self.name == "sgd" else 0.001
 
+    @property
+    def phases(self) -> int:
+        """The stretches between drops of the rate."""
+        return 1 + len(self.milestones) * (self.schedule == "milestones")
+
+    def phase_at(self, step: int, steps: int) -> int:
+        """That of the update from state `step` to state `step + 1`, counted from 0."""
+        drops = self.milestones if self.schedule == "milestones" else ()
+        return sum(step >= as_step(time, steps) for time in drops)
+
     def lr_at(self, step: int, steps: int) -> float:
         """The rate of the update from state `step` to state `step + 1`, in a run of `steps`."""
         warmup = as_step(self.warmup, steps)
         lr = self.peak_lr * min(1.0, (step + 1) / max(warmup, 1))
         if self.schedule == "milestones":
-            return lr / 10 ** sum(step >= as_step(time, steps) for time in self.milestones)
+            return lr / 10 ** self.phase_at(step, steps)
         if self.schedule == "cosine" and step > warmup:
             return lr * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
         return lr

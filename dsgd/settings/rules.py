@@ -100,6 +100,21 @@ def auto_or(rule: Rule) -> Rule:
     return Rule(f"auto or {rule.expects}", clean, rule.is_text)
 
 
+def flag_or(rule: Rule) -> Rule:
+    def clean(value: Any) -> Any:
+        flags = {"true": True, "false": False, "none": False, "null": False}
+        return flags[word] if (word := str(value).lower()) in flags else rule.clean(value)
+
+    return Rule(f"true, false or {rule.expects}", clean, rule.is_text)
+
+
+def one_or_list(single: Rule, item: Rule) -> Rule:
+    def clean(value: Any) -> Any:
+        return (list_of(item) if isinstance(value, list | tuple) else single).clean(value)
+
+    return Rule(f"{single.expects}, a list of them", clean)
+
+
 def list_of(rule: Rule, length: int | None = None) -> Rule:
     def clean(value: Any) -> tuple[Any, ...]:
         items = value if isinstance(value, list | tuple) else [] if value is None else [value]
@@ -164,6 +179,7 @@ def _scalar(value: Any) -> str:
 
 
 FLAG = Rule("true or false", _flag)
+SEED = whole(0, 2**53)
 TIME = Rule("a share of the run up to 1, or a whole step above 1", _time)
 PATH = Rule("a path", _path, is_text=True)
 SCALAR = Rule("text or a number", _scalar, is_text=True)

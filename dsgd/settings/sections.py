@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dsgd.errors import InputError
 from dsgd.lookup import Source
 from dsgd.settings import rules
 from dsgd.settings.section import Section, setting
@@ -37,6 +36,11 @@ class DataSettings(Section):
         None,
         rules.optional(rules.PATH),
         "Where built-in sets are read from or downloaded to. Null: `~/.cache/dsgd`.",
+    )
+    seed: int | None = setting(
+        None,
+        rules.optional(rules.SEED),
+        "Fixes which examples are in each split and evaluated. Null: `seed`.",
     )
     val_fraction: float | None = setting(
         None,
@@ -83,29 +87,6 @@ class AlgorithmSettings(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ControlSettings(Section):
-    prefix = "control."
-    t_gamma: float | None = setting(None, rules.optional(rules.TIME), "Reserved: must be null.")
-    until: float | None = setting(None, rules.optional(rules.TIME), "Reserved: must be null.")
-    gamma: float | None = setting(None, rules.optional(rules.number()), "Reserved: must be null.")
-
-    def check(self) -> None:
-        for key, value in self.to_dict().items():
-            if value is not None:
-                raise InputError(f"control.{key}: this version has no consensus control. Omit it.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class StabilitySettings(Section):
-    prefix = "stability."
-    twins: int = setting(0, rules.whole(0), "Reserved: must be 0.")
-
-    def check(self) -> None:
-        if self.twins:
-            raise InputError("stability.twins: this version has no twin runs. Omit it.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class EvalSettings(Section):
     prefix = "eval."
     every: int | Literal["auto"] = setting(
@@ -118,6 +99,12 @@ class EvalSettings(Section):
         None,
         rules.optional(rules.whole(1)),
         "Evaluate on a fixed random subset of each split, of at most this size.",
+    )
+    workers: bool = setting(
+        False,
+        rules.FLAG,
+        "Also score each worker's own model, and log the mean and the worst. "
+        "That is one more evaluation for each worker.",
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from dsgd.data.batches import Batches
 from dsgd.problem import Problem
 from dsgd.stacked.program import Program
 from dsgd.training.exchange import even_ranges
@@ -22,14 +23,19 @@ WIDE_CHANNELS = 16
 
 class StackedGradients:
     def __init__(
-        self, problem: Problem, program: Program, models: Models, gradient: Gradient
+        self,
+        problem: Problem,
+        program: Program,
+        models: Models,
+        batches: Batches,
+        gradient: Gradient,
     ) -> None:
         workers = len(models.weights)
         widths = [m.out_channels for m in program.module.modules() if isinstance(m, nn.Conv2d)]
         limit = STACK_VALUES // 8 if min(widths, default=0) >= WIDE_CHANNELS else STACK_VALUES
         stacks = min(workers, -(-workers * program.values_per_worker // limit))
         self._passes = [
-            _Pass(problem, program, models, gradient, slice(rows.start, rows.stop))
+            _Pass(problem, program, models, batches, gradient, slice(rows.start, rows.stop))
             for rows in even_ranges(workers, stacks)
         ]
 
@@ -42,10 +48,16 @@ class _Pass:
     """The forward and backward pass of one stack."""
 
     def __init__(
-        self, problem: Problem, program: Program, models: Models, gradient: Gradient, rows: slice
+        self,
+        problem: Problem,
+        program: Program,
+        models: Models,
+        batches: Batches,
+        gradient: Gradient,
+        rows: slice,
     ) -> None:
         self._objective, self._program, self._rows = problem.objective, program, rows
-        self._batches = problem.batches("train")
+        self._batches = batches
         weights = models.layout.views(models.weights[rows])
         leaves = {name: view.detach().requires_grad_() for name, view in weights.items()}
         self._leaves = list(leaves.values())

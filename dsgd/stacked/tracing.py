@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from dsgd import randomness
+from dsgd.models.attributes import preserved_attributes
 from dsgd.stacked.rules import Unsupported
 
 
@@ -22,18 +23,13 @@ def trace(module: nn.Module) -> fx.Graph:
     tracer = _Tracer()
     if tracer.is_leaf_module(module, ""):
         raise Unsupported("a bare layer")
-    attributes = {layer: dict(vars(layer)) for layer in module.modules()}
     draws = randomness.globals_fingerprint()
-    try:
+    with preserved_attributes(module) as attributes:  # tracing may leave its proxies behind
         with _NoRealTensors():
             graph = tracer.trace(module)
         for layer, before in attributes.items():
             if any(before.get(name) is not value for name, value in vars(layer).items()):
                 raise Unsupported("a forward pass that sets attributes")
-    finally:
-        for layer, before in attributes.items():  # tracing may have left its proxies behind
-            vars(layer).clear()
-            vars(layer).update(before)
     if randomness.globals_fingerprint() != draws:
         raise Unsupported("random draws in Python")
     return graph

@@ -30,6 +30,9 @@ class Topology:
     def period(self) -> int:
         return len(self.matrices) or 1
 
+    def starting_at(self, turn: int) -> "Topology":
+        return Topology(self.workers, self.matrices[turn:] + self.matrices[:turn])
+
     def dense(self, step: int = 0) -> NDArray[np.float64]:
         if self.is_average:
             return np.full((self.workers, self.workers), 1 / self.workers)

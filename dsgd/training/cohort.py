@@ -29,10 +29,11 @@ class Cohort:
         """[workers, weights]. Change it in place: the workers' models are views into it."""
         used = torch.ones(len(workers), len(self.models.parameters), dtype=torch.bool)
         self._gradient = Gradient(torch.zeros_like(self.weights), used)
+        self.batches = problem.batches("train", device)
         self._gradients = (
-            PlainGradients(problem, self.models, self._gradient)
+            PlainGradients(problem, self.models, self.batches, self._gradient)
             if program is None
-            else StackedGradients(problem, program, self.models, self._gradient)
+            else StackedGradients(problem, program, self.models, self.batches, self._gradient)
         )
         shards = {worker: problem.shards[worker] for worker in workers}
         sampling = experiment.data.sampling
@@ -52,6 +53,16 @@ class Cohort:
             shape = len(self.workers), width or self.weights.shape[1]
             self._state[name] = self.weights.new_zeros(shape, dtype=dtype)
         return self._state[name]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that the workers carry from one step to the next."""
+        buffers = {f"buffers/{name}": rows for name, rows in self.models.buffers.items()}
+        state = {f"state/{name}": rows for name, rows in self._state.items()}
+        return {"weights": self.weights} | buffers | state
+
+    def direction_norms(self) -> Tensor:
+        """‖U‖/η of each worker's latest step, which for plain SGD is its gradient's norm."""
+        return torch.linalg.vector_norm(self._gradient.rows, dim=1)
 
     def gradient(self) -> Gradient:
         """Each worker's gradient on this step's batch. The next call overwrites it."""

@@ -1,6 +1,7 @@
-"""Scoring the consensus model, with the examples split among the cohorts."""
+"""Scoring the consensus model, with the examples split among the cohorts, and each worker's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -11,26 +12,30 @@ from dsgd import randomness
 from dsgd.data.examples import Tree
 from dsgd.data.targets import IGNORED_TOKEN
 from dsgd.lookup import blamed_on
-from dsgd.problem import Problem
+from dsgd.problem import Problem, evaluation_order
 from dsgd.randomness import Purpose
+from dsgd.training.consensus import mean_distance_sq
+from dsgd.training.consensus_model import bind_consensus
 from dsgd.training.exchange import Exchange
 from dsgd.training.models import Models
-from dsgd.training.rows import column_blocks, column_sums
 
 CALIBRATION_EXAMPLES = 2048
 """BatchNorm statistics of the consensus model come from this many training examples."""
 
+Scored = tuple[Tree, Tree, Tensor]
+"""A batch's outputs, targets and losses."""
+
 
 class Evaluator:
+    """Every method but `training_loss` is a joint call of all cohorts, with one result."""
+
     def __init__(self, problem: Problem, models: Models, exchange: Exchange) -> None:
         self._problem, self._models, self._exchange = problem, models, exchange
         self._device = models.weights.device
         experiment = problem.experiment
         self._batches = {split: problem.batches(split, self._device) for split in problem.splits}
-        orders = {
-            split: randomness.permutation(experiment.seed, Purpose.EVALUATION, len(examples))
-            for split, examples in problem.splits.items()
-        }
+        self._first_seed = randomness.seeds(experiment.seed, Purpose.EVALUATION)[0]
+        orders = {name: evaluation_order(experiment, part) for name, part in problem.splits.items()}
         # Small examples go in large batches. The rest fit in memory wherever a training step does.
         values = sum(array[0].size for array in tree_leaves(problem.splits["train"].inputs))
         small = 0 if problem.input_format.token_ids else min(1024, 2**19 // values)
@@ -43,91 +48,58 @@ class Evaluator:
         calibration = orders["train"][:CALIBRATION_EXAMPLES]
         self._calibration = np.array_split(calibration, max(1, len(calibration) // max(size, 2)))
 
-    @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
-        """Returns the same on every cohort, and leaves the module as the consensus model."""
-        models, workers = self._models, self._problem.experiment.workers
-        (total,) = self._exchange.sum(column_sums(models.weights))
-        mean = total / workers
-        models.bind(models.layout.views(mean.to(models.weights.dtype)), self._mean_buffers())
-        models.network.refresh_spectral_norms()
-        self._recompute_batch_norms()
-
+        """Leaves the module as the consensus model."""
+        mean = self.load_consensus()
         metrics: dict[str, float] = {}
         for split in self._chunks:
             metrics |= {f"{split}/{name}": value for name, value in self._score(split).items()}
         metrics["generalization/gap"] = metrics["val/loss"] - metrics["train/loss"]
-        spread = mean.new_zeros(())
-        for block in column_blocks(models.weights):
-            spread += (models.weights[:, block] - mean[block]).square_().sum()
-        metrics["consensus/distance_sq"] = float(self._exchange.sum(spread)[0]) / workers
-        return metrics
+        distance_sq = mean_distance_sq(self._models.weights, mean, self._exchange)
+        return metrics | {"consensus/distance_sq": distance_sq}
 
-    def _mean_buffers(self) -> dict[str, Tensor]:
-        buffers, workers = self._models.buffers, self._problem.experiment.workers
-        if not buffers:
-            return {}
-        sums = (
-            rows.sum(0, dtype=torch.promote_types(rows.dtype, torch.float64))
-            if rows.is_floating_point() or rows.is_complex()
-            else rows.sum(0, dtype=torch.int64)
-            for rows in buffers.values()
-        )
-        return {
-            name: (total // workers if total.dtype == torch.int64 else total / workers).to(rows)
-            for (name, rows), total in zip(buffers.items(), self._exchange.sum(*sums), strict=True)
-        }
+    def load_consensus(self) -> Tensor:
+        """Make the module the consensus model, in eval mode. Returns its row, in float64."""
+        batches = self._shared("train", self._calibration)
+        return bind_consensus(self._models, self._exchange, lambda: [None for _ in batches])
 
-    def _recompute_batch_norms(self) -> None:
-        """Averaged weights have activations of their own, which no worker's statistics describe."""
-        network = self._models.network
-        layers = network.live_batch_norms()
-        network.module.eval()
-        if not layers:
-            return
-        momenta = [layer.momentum for layer in layers]
-        for layer in layers:
-            layer.reset_running_stats()
-            layer.training, layer.momentum = True, None  # None: a plain average over the batches
-        for _ in self._outputs("train", self._calibration):
-            pass
-        for layer, momentum in zip(layers, momenta, strict=True):
-            layer.training, layer.momentum = False, momentum
+    def validation_losses(self) -> np.ndarray:
+        """The module's loss on each validation example, or NaN if it is not evaluated."""
+        chunks = self._chunks["val"]
+        parts = [losses.double().cpu().numpy() for *_, losses in self._shared("val", chunks)]
+        losses = np.full(len(self._problem.splits["val"]), np.nan)
+        losses[np.concatenate(chunks)] = np.concatenate(self._exchange.gather(parts))
+        return losses
 
-        statistics = [
-            (layer.get_buffer(name), layer.get_buffer("num_batches_tracked"))
-            for layer in layers
-            for name in ("running_mean", "running_var")
-        ]
-        parts = [part for own, count in statistics for part in (own * count, count.clone())]
-        totals = iter(self._exchange.sum(*parts))
-        for (own, count), total, batches in zip(statistics, totals, totals, strict=True):
-            count.copy_(batches)
-            if batches:
-                own.copy_(total / batches)
+    def training_loss(self, example: int, autocast: bool = True) -> Tensor:
+        """The module's loss on one training example."""
+        twice = np.array([example, example])  # a batch of one would trip `squeeze()` in models
+        return self._scored("train", twice, 0, autocast)[2].mean()
+
+    def score_workers(self, split: str) -> dict[str, np.ndarray]:
+        """The loss and accuracy of each worker's own model, on the examples of all."""
+        models, scores = self._models, []
+        models.network.module.eval()
+        for row, weights in enumerate(models.weights):
+            buffers = {name: own.clone() for name, own in models.buffers_of(row).items()}
+            models.bind(models.layout.views(weights.clone()), buffers)  # `forward` may write
+            chunks = enumerate(self._chunks[split])
+            sums = self._sums(self._scored(split, chunk, number) for number, chunk in chunks)
+            scores.append(self._means(sums))
+        scores = self._exchange.gather(scores)
+        return {name: np.array([score[name] for score in scores]) for name in scores[0]}
 
     def _score(self, split: str) -> dict[str, float]:
-        objective = self._problem.objective
-        sums = torch.zeros(4, dtype=torch.float64, device=self._device)
-        kept = []
-        for outputs, targets in self._outputs(split, self._chunks[split]):
-            with self._problem.autocast(self._device):
-                values = objective.example_losses(outputs, targets)
-            sums[0] += values.sum(dtype=torch.float64)
-            sums[1] += len(values)
-            if objective.scoring:
-                sums[2] += objective.scoring.hits(outputs, targets).sum()
-                sums[3] += (targets != IGNORED_TOKEN).sum()
-            if objective.metrics:
-                kept.append(tree_map_only(Tensor, _for_metrics, (outputs, targets)))
-        (sums,) = self._exchange.sum(sums)
-        scores = {"loss": float(sums[0] / sums[1])}
-        if objective.scoring:
-            scores["accuracy"] = float(sums[2] / sums[3])
-        if objective.metrics:
+        metrics = self._problem.objective.metrics
+        batches: Iterable[Scored] = self._shared(split, self._chunks[split])
+        if metrics:
+            batches = [tree_map_only(Tensor, _for_metrics, batch) for batch in batches]
+        scores = self._means(self._exchange.sum(self._sums(batches))[0])
+        if metrics:
             # F1, AUC and the like are not means over batches, so they get the whole split.
+            kept = [batch[:2] for batch in batches]
             outputs, targets = tree_map(_joined, *self._exchange.gather(kept))
-            for name, metric in objective.metrics.items():
+            for name, metric in metrics.items():
                 scores[name] = np.nan
                 if np.isfinite(scores["loss"]):  # many metrics raise on a diverged model's outputs
                     with blamed_on(f"metrics.{name}", "the model's outputs and the targets"):
@@ -135,14 +107,37 @@ class Evaluator:
                     scores[name] = float(value.mean())
         return scores
 
-    def _outputs(self, split: str, chunks: list[np.ndarray]) -> Iterator[tuple[Tree, Tree]]:
-        seeds = randomness.seeds(self._problem.experiment.seed, Purpose.EVALUATION, 0, len(chunks))
-        for index in self._exchange.share(len(chunks)):
-            inputs, targets = self._batches[split].take(chunks[index])
-            randomness.seed_globals(seeds[index], self._device)  # some models sample in eval mode
-            with self._problem.autocast(self._device), self._models.layout.forgiving_views():
+    def _sums(self, batches: Iterable[Scored]) -> Tensor:
+        """Of the losses, the examples, the correct labels and all labels."""
+        scoring = self._problem.objective.scoring
+        sums = torch.zeros(4, dtype=torch.float64, device=self._device)
+        for outputs, targets, losses in batches:
+            sums[0] += losses.sum(dtype=torch.float64)
+            sums[1] += len(losses)
+            if scoring:
+                sums[2] += scoring.hits(outputs, targets).sum()
+                sums[3] += (targets != IGNORED_TOKEN).sum()
+        return sums
+
+    def _means(self, sums: Tensor) -> dict[str, float]:
+        accuracy = {"accuracy": float(sums[2] / sums[3])} if self._problem.objective.scoring else {}
+        return {"loss": float(sums[0] / sums[1])} | accuracy
+
+    def _shared(self, split: str, chunks: list[np.ndarray]) -> Iterator[Scored]:
+        for number in self._exchange.share(len(chunks)):
+            yield self._scored(split, chunks[number], number)
+
+    def _scored(
+        self, split: str, indices: np.ndarray, number: int, autocast: bool = True
+    ) -> Scored:
+        problem = self._problem
+        inputs, targets = self._batches[split].take(indices)
+        seed = (self._first_seed + number) % 2**32
+        randomness.seed_globals(seed, self._device)  # some models sample in eval mode
+        with problem.autocast(self._device) if autocast else nullcontext():
+            with self._models.layout.forgiving_views():
                 outputs = self._models.network(inputs)
-            yield outputs, targets
+            return outputs, targets, problem.objective.example_losses(outputs, targets)
 
 
 def _chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:

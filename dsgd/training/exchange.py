@@ -42,6 +42,10 @@ class Exchange:
         return self.ranges[self.rank]
 
     @property
+    def total_workers(self) -> int:
+        return self.ranges[-1].stop
+
+    @property
     def transport(self) -> Transport:
         assert self._transport is not None, "a lone cohort has no peers"
         return self._transport

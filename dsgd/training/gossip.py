@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +49,7 @@ class Gossip:
         self._topology, self._exchange = topology, exchange
         self._rows_sent = [topology.rows_sent(turn) for turn in range(topology.period)]
         self._routes = [_Route(matrix, exchange, device) for matrix in topology.matrices]
+        self._held: Tensor | None = None
 
     def mix(self, rows: Tensor) -> None:
         """rows ← P @ rows."""
@@ -54,6 +57,8 @@ class Gossip:
 
     def start(self, rows: Tensor) -> Mixing:
         """Send each neighbouring cohort the rows that it has an edge to."""
+        if rows is self._held:
+            return Mixing(lambda: [(slice(None), rows)])
         if self._topology.is_average:
             return Mixing(lambda: [(slice(None), self._mean(rows)[0])])
         turn = self.rounds % self._topology.period
@@ -63,6 +68,28 @@ class Gossip:
     def average(self, rows: Tensor) -> None:
         """Replace each row by the mean over all workers."""
         rows[:] = self._mean(rows)[0]
+
+    @contextmanager
+    def replaced_by_average(self, rows: Tensor) -> Iterator[None]:
+        """Average these rows at the end. Mixing them meanwhile would not move that average."""
+        self._held = rows
+        try:
+            yield
+        finally:
+            self._held = None
+        self.average(rows)
+
+    def mix_repeatedly(self, rows: Tensor, rounds: int) -> None:
+        """Many rounds as one dense product, for a cohort that holds all workers."""
+        identity = torch.eye(len(rows), dtype=torch.float64, device=rows.device)
+        product, rehearsal = identity.clone(), copy(self)
+        for _ in range(rounds):
+            rehearsal.mix(product)
+            self._count(self._rows_sent[self.rounds % self._topology.period], rows)
+        change = (product - identity).to(rows.dtype)
+        for block in column_blocks(rows):
+            # Its rows sum to 0, so it may act on differences, whose rounding errors are small.
+            rows[:, block].addmm_(change, rows[:, block] - rows[0, block])
 
     def average_gradient(self, gradient: Gradient) -> None:
         """As under DDP, a parameter that any worker used counts as used by all."""

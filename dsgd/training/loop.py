@@ -4,16 +4,22 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from dsgd.control.pilot import pilot_steps
 from dsgd.preparation import prepare
 from dsgd.problem import Problem
 from dsgd.randomness import preserved_globals
 from dsgd.settings import Experiment
-from dsgd.topology import spectral_gap
-from dsgd.training.trainer import Trainer, choose_device
+from dsgd.stability.gaussian import GaussianCheck
+from dsgd.stability.twins import Twins
+from dsgd.theory.report import BoundsReport
+from dsgd.training.findings import Columns, Findings
+from dsgd.training.trainer import Evaluation, Trainer, choose_device
+
+T = TypeVar("T")
 
 SEGMENT_SECONDS = 0.5
 """Long enough to hide a call to the actors, and short enough for a live progress bar."""
@@ -24,8 +30,10 @@ CHECK_EVERY = 50
 class Cohorts(Protocol):
     """All of a run's workers: a `Trainer` in this process, or a group of actors."""
 
+    def advance_pilot(self, steps: int) -> None: ...
     def advance(self, steps: int) -> float: ...
-    def evaluate(self) -> dict[str, float]: ...
+    def advance_twins(self, steps: int) -> None: ...
+    def evaluate(self) -> Evaluation: ...
     def consensus_state(self) -> dict[str, Tensor]: ...
 
 
@@ -41,6 +49,30 @@ class Result:
     """The consensus model, on the CPU and in eval mode."""
     preprocessing: dict[str, Any] = field(repr=False)
     """What the model's inputs and outputs mean: `normalization` and `labels`."""
+    twins: Twins | None = field(repr=False)
+    """Each twin's values. This and the rest are None unless the settings ask for them."""
+    control: Columns | None = field(repr=False)
+    """A row for each controlled step. `pandas.DataFrame` takes it."""
+    gaussian: GaussianCheck | None = field(repr=False)
+    bounds: BoundsReport | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Progress:
+    run: Literal["pilot", "base", "twins"]
+    """Which has just advanced."""
+    step: int
+    """Of the pilot, or else of the base run."""
+    loss: float
+    """Of the base run's latest batches."""
+    done: int
+    """Steps of all runs together, out of `total_steps`."""
+
+
+def total_steps(problem: Problem) -> int:
+    """Of the pilot, the base run and the twins."""
+    steps = problem.experiment.steps
+    return pilot_steps(problem.experiment) + steps + _twin_steps(problem, steps)
 
 
 def train(
@@ -59,19 +91,26 @@ def train(
 def run_loop(
     problem: Problem,
     cohorts: Cohorts,
-    on_progress: Callable[[int, float], None] | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
     on_evaluation: Callable[[int, dict[str, float]], None] | None = None,
+    on_rows: Callable[[str, Columns], None] | None = None,
 ) -> Result:
-    experiment, gap = problem.experiment, spectral_gap(problem.topology)
-    every = int(experiment.eval.every)
+    experiment, findings, pace = problem.experiment, Findings(problem, on_rows), _Pace()
+    every, pilot = int(experiment.eval.every), pilot_steps(experiment)
+    report = on_progress or (lambda progress: None)
     history = []
-    step, training_seconds, diverged = 0, 0.0, False
+    step, loss, training_seconds, diverged = 0, math.nan, 0.0, False
     started = time.perf_counter()
+    while pace.steps < pilot:
+        pace.run(cohorts.advance_pilot, pilot - pace.steps)
+        report(Progress("pilot", pace.steps, loss, pace.steps))
+
     while True:
         if diverged or step % every == 0 or step == experiment.steps:
-            metrics = cohorts.evaluate() | {
-                "topology/spectral_gap": gap,
-                "optimizer/lr": experiment.optimizer.lr_at(max(step - 1, 0), experiment.steps),
+            while owed := pilot + step + _twin_steps(problem, step) - pace.steps:
+                pace.run(cohorts.advance_twins, owed)
+                report(Progress("twins", step, loss, pace.steps))
+            metrics = findings.add(step, cohorts.evaluate()) | {
                 "time/seconds": time.perf_counter() - started,
                 "time/steps_per_second": step / training_seconds if step else 0.0,
             }
@@ -82,16 +121,11 @@ def run_loop(
             if diverged or step == experiment.steps:
                 break
 
-        paced = int(SEGMENT_SECONDS * step / training_seconds) if step else 1
         limits = (every - step % every, CHECK_EVERY - step % CHECK_EVERY, experiment.steps - step)
-        count = min(max(paced, 1), *limits)
-        before = time.perf_counter()
-        loss = cohorts.advance(count)
-        training_seconds += time.perf_counter() - before
-        step += count
+        count, seconds, loss = pace.run(cohorts.advance, min(limits))
+        step, training_seconds = step + count, training_seconds + seconds
         diverged = step % CHECK_EVERY == 0 and not math.isfinite(loss)
-        if on_progress:
-            on_progress(step, loss)
+        report(Progress("base", step, loss, pace.steps))
 
     return Result(
         status="diverged" if diverged else "finished",
@@ -100,4 +134,28 @@ def run_loop(
         history=history,
         model=problem.network.loaded(cohorts.consensus_state()),
         preprocessing=problem.preprocessing(),
+        twins=findings.twins,
+        control=findings.control,
+        gaussian=findings.gaussian,
+        bounds=findings.bounds,
     )
+
+
+def _twin_steps(problem: Problem, step: int) -> int:
+    return problem.pairs.steps_by(step) if problem.pairs else 0
+
+
+class _Pace:
+    """Cuts work into segments of about `SEGMENT_SECONDS`."""
+
+    def __init__(self) -> None:
+        self.steps, self._seconds = 0, 0.0
+
+    def run(self, advance: Callable[[int], T], most: int) -> tuple[int, float, T]:
+        """One segment: its steps, its seconds, and what `advance` returned."""
+        paced = int(SEGMENT_SECONDS * self.steps / self._seconds) if self.steps else 1
+        count, before = min(max(paced, 1), most), time.perf_counter()
+        returned = advance(count)
+        seconds = time.perf_counter() - before
+        self.steps, self._seconds = self.steps + count, self._seconds + seconds
+        return count, seconds, returned

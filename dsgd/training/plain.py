@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsgd.data.batches import Batches
 from dsgd.problem import Problem
 from dsgd.randomness import seed_globals
 from dsgd.training.models import Models
@@ -13,10 +14,12 @@ from dsgd.training.optimizer import Gradient
 
 
 class PlainGradients:
-    def __init__(self, problem: Problem, models: Models, gradient: Gradient) -> None:
+    def __init__(
+        self, problem: Problem, models: Models, batches: Batches, gradient: Gradient
+    ) -> None:
         self._problem, self._models, self._used = problem, models, gradient.used
         self._device = models.weights.device
-        self._batches = problem.batches("train", self._device)
+        self._batches = batches
         self._workers = [
             (models.layout.views(weights), models.buffers_of(row), models.layout.views(out))
             for row, (weights, out) in enumerate(zip(models.weights, gradient.rows, strict=True))

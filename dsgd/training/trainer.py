@@ -1,15 +1,28 @@
 """One cohort's part of a run. The same code serves `train` and each Ray actor."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from dsgd import randomness
+from dsgd.control.controller import ControlledStep
+from dsgd.control.pilot import Peaks, pilot_steps
 from dsgd.errors import InputError
+from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
+from dsgd.stability.measuring import TwinReadings, measure_twins
+from dsgd.theory.extremes import Extremes
+from dsgd.theory.gradients import GradientReadings, measure_gradients
 from dsgd.training.allocator import retain_freed_memory
 from dsgd.training.cohort import Cohort
+from dsgd.training.consensus import consensus_distance_sq
 from dsgd.training.evaluation import Evaluator
 from dsgd.training.exchange import Exchange
-from dsgd.training.gossip import Gossip
+from dsgd.training.replicas import BASE, Replicas
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -18,34 +31,119 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """What the cohorts measure. Each field but `metrics` is empty unless the settings ask."""
+
+    metrics: dict[str, float]
+    controlled: list[ControlledStep]
+    """Since the last evaluation."""
+    workers: dict[str, dict[str, np.ndarray]]
+    """Each worker's scores, by split and name."""
+    twins: TwinReadings | None
+    gradients: GradientReadings | None
+    extremes: Extremes | None
+
+
 class Trainer:
+    """All cohorts get the same calls in the same order."""
+
     def __init__(
         self, problem: Problem, device: torch.device, exchange: Exchange | None = None
     ) -> None:
         retain_freed_memory()
-        exchange = exchange or Exchange([range(problem.experiment.workers)])
+        experiment = problem.experiment
         self._problem = problem
-        self.cohort = Cohort(problem, exchange.workers, device)
-        self._gossip = Gossip(problem.topology, exchange, device)
-        self._evaluator = Evaluator(problem, self.cohort.models, exchange)
+        self._exchange = exchange or Exchange([range(experiment.workers)])
+        self.cohort = Cohort(problem, self._exchange.workers, device)
+        self.replicas = Replicas(problem, self.cohort, self._exchange)
+        self._evaluator = Evaluator(problem, self.cohort.models, self._exchange)
+        self._forks = problem.pairs.forks if problem.pairs else np.zeros(0, int)
+        self._controlled: list[ControlledStep] = []
+        self._peaks = Peaks(experiment)
+        self._extremes = None
+        if experiment.stability.bounds:
+            window = experiment.control.window(experiment.steps)
+            self._extremes = Extremes(t_gamma=window.start - 1 if window else experiment.steps)
 
-    @torch.no_grad()
+    def advance_pilot(self, steps: int) -> None:
+        """Take steps of the uncontrolled run whose peaks set the targets. It comes first."""
+        with self._working():
+            if self.cohort.step == 0:
+                self.replicas.start_pilot()
+            for _ in range(steps):
+                self.replicas.step()
+                self._peaks.observe(self.cohort.step, self._distance_sq())
+            if self.cohort.step == pilot_steps(self._problem.experiment):
+                self.replicas.controller.targets = self._peaks.targets()
+
     def advance(self, steps: int) -> float:
-        """Take `steps` steps. Returns this cohort's share of the mean loss of the last batches."""
-        self._problem.network.start_training()
-        for _ in range(steps):
-            self._problem.algorithm.step(self.cohort, self._gossip)
-            self.cohort.step += 1
+        """Step the base run. Returns this cohort's share of the last batches' mean loss."""
+        with self._working():
+            self.replicas.enter(BASE)
+            for _ in range(steps):
+                for twin in np.flatnonzero(self._forks == self.cohort.step).tolist():
+                    self.replicas.fork(twin)
+                if controlled := self.replicas.step():
+                    self._controlled.append(controlled)
+                if self._extremes:
+                    norm = max(self._exchange.gather([float(self.cohort.direction_norms().max())]))
+                    gamma = controlled.gamma if controlled else 0.0
+                    self._extremes.observe(self.cohort.step, self._distance_sq(), norm, gamma)
         return float(self.cohort.loss) / self._problem.experiment.workers
 
-    def evaluate(self) -> dict[str, float]:
-        counters = {"gossip/rounds": self._gossip.rounds, "gossip/bytes": self._gossip.bytes}
-        return self._evaluator.evaluate() | counters
+    def advance_twins(self, steps: int) -> None:
+        """Spend that many steps on bringing the twins up to the base run, one after another."""
+        with self._working():
+            for twin, lag in self.replicas.lagging():
+                if not (count := min(lag, steps)):
+                    break
+                self.replicas.enter(twin)
+                for _ in range(count):
+                    self.replicas.step()
+                steps -= count
+
+    def evaluate(self) -> Evaluation:
+        """Leaves the module as the base run's consensus model."""
+        problem, replicas, evaluator = self._problem, self.replicas, self._evaluator
+        experiment, module = problem.experiment, problem.network.module
+        self.advance_twins(experiment.steps * len(self._forks))
+        twins = gradients = None
+        with self._working():
+            if problem.pairs:
+                twins = measure_twins(problem, replicas, evaluator, self._exchange)
+            replicas.enter(BASE)
+            # A model that counts its calls must train the same, whatever is measured.
+            with preserved_attributes(module):
+                splits = list(problem.splits) if experiment.eval.workers else []
+                if experiment.stability.bounds:
+                    gradients = measure_gradients(
+                        problem, self.cohort.models, evaluator, self._exchange
+                    )
+                    splits = splits or ["train"]
+                workers = {split: evaluator.score_workers(split) for split in splits}
+            last = self.cohort.step == experiment.steps
+            with nullcontext() if last else preserved_attributes(module):
+                metrics = evaluator.evaluate() | replicas.counters()
+        controlled, self._controlled = self._controlled, []
+        extremes = self._extremes and replace(self._extremes)
+        return Evaluation(metrics, controlled, workers, twins, gradients, extremes)
 
     def consensus_state(self) -> dict[str, Tensor]:
         """The `state_dict` of the model that was last evaluated."""
         return self._problem.network.state()
 
     def worker_parameters(self) -> dict[str, Tensor]:
-        """Each trainable parameter as [workers, ...]."""
+        """Each trainable parameter of the run in the cohort, as [workers, ...]."""
         return self.cohort.models.layout.views(self.cohort.weights.cpu())
+
+    def _distance_sq(self) -> float:
+        return consensus_distance_sq(self.cohort.weights, self._exchange)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Repeatable kernels slow a GPU, so there only twins, which need them, get them."""
+        repeatable = self._problem.pairs or self.cohort.weights.device.type == "cpu"
+        kernels = randomness.repeatable_kernels() if repeatable else nullcontext()
+        with torch.no_grad(), kernels, np.errstate(invalid="ignore", over="ignore"):
+            yield

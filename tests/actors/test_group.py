@@ -15,11 +15,12 @@ from torch import nn
 from actors.group import actor_group
 from dsgd import InputError, train
 from dsgd.errors import ClusterError
+from dsgd.stability.twins import MEASURES
 from dsgd.training.loop import run_loop
 from tests import user_models
 from tests.actors.conftest import FAKE_GPU
 from tests.orchestrator.conftest import dsgd
-from tests.reference import EXACT, assert_same, dense_reference, problem_of, trained
+from tests.reference import EXACT, SMALL, assert_same, dense_reference, problem_of, trained, untimed
 
 pytestmark = pytest.mark.usefixtures("two_nodes")
 MOMENTUM = {"workers": 4, "optimizer": {"momentum": 0.9, "weight_decay": 0.01}}
@@ -38,9 +39,13 @@ def on_actors(*layers, actors):
 
 def assert_same_results(actual, expected):
     assert_same(actual.model.state_dict(), expected.model.state_dict())
-    for ours, theirs in zip(actual.history, expected.history, strict=True):
-        untimed = {name: value for name, value in theirs.items() if not name.startswith("time/")}
-        assert {name: ours[name] for name in untimed} == pytest.approx(untimed, rel=0, abs=1e-10)
+    for ours, theirs in zip(untimed(actual.history), untimed(expected.history), strict=True):
+        estimates = {name: theirs.pop(name) for name in list(theirs) if "theory/" in name}
+        assert {name: ours[name] for name in theirs} == pytest.approx(
+            theirs, rel=0, abs=1e-10, nan_ok=True
+        )
+        # These divide by small differences, and some are large.
+        assert {name: ours[name] for name in estimates} == pytest.approx(estimates, nan_ok=True)
 
 
 @pytest.mark.parametrize("actors", [1, 2, 4])
@@ -66,6 +71,32 @@ def test_every_layout_agrees_with_dropout_and_batch_norm(actors, settings):
     result, workers = on_actors(settings, actors=actors)
     assert_same(workers, trained(settings).worker_parameters())
     assert_same_results(result, train(EXACT | settings))
+
+
+def test_an_example_replaced_by_itself_gives_exactly_zero_on_two_actors():
+    settings = {"model": user_models.normed, "precision": "float32", "control.t_gamma": 9}
+    stability = {"stability": {"replacement": "itself", "memory_gb": 0}}
+    result, _ = on_actors(MOMENTUM, SMALL, settings, stability, actors=2)
+    assert result.metrics["stability/drawn"] == 4
+    assert not any(result.twins.columns[name].any() for name in MEASURES)
+
+
+@pytest.mark.parametrize(
+    ("actors", "control"),
+    [
+        (2, {"t_gamma": 4}),
+        (3, {"t_gamma": 3, "until": 8, "peak_fraction": 0.5, "distance": "local"}),
+        (4, {"t_gamma": 6, "gamma": 0.01, "max_rounds": 2, "outside": "average"}),
+    ],
+)
+def test_every_layout_agrees_on_twins_control_and_bounds(actors, control):
+    settings = MOMENTUM | SMALL | {"model": user_models.normed, "workers": 6, "control": control}
+    settings |= {"stability.twins": 2, "stability.bounds": True, "eval.workers": True}
+    result, expected = on_actors(settings, actors=actors)[0], train(EXACT | settings)
+    assert result.metrics["control/rounds"] > 0 < result.metrics["stability/distributed"]
+    assert_same_results(result, expected)
+    assert_same(result.control, expected.control)
+    assert_same(result.twins.columns, expected.twins.columns)
 
 
 def test_allreduce_agrees_on_uneven_cohorts_with_unused_parameters():

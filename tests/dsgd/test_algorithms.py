@@ -51,7 +51,7 @@ def test_the_trajectories_worked_out_by_hand(npz, algorithm, weights, distances,
     for expected, distance, mean in zip(weights, distances, [9 / 2, 27 / 4], strict=True):
         trainer.advance(1)
         assert trainer.cohort.weights[:, 0].tolist() == pytest.approx(expected, abs=1e-12)
-        assert trainer.evaluate()["consensus/distance_sq"] == pytest.approx(distance)
+        assert trainer.evaluate().metrics["consensus/distance_sq"] == pytest.approx(distance)
         assert trainer.consensus_state()["0.weight"].item() == pytest.approx(mean)
 
 
@@ -124,7 +124,7 @@ def test_on_the_complete_graph_atc_is_centralized_and_awc_is_not():
     ],
 )
 def test_bytes_are_what_separate_machines_would_send(settings, rows):
-    metrics = trained({"workers": 8, "steps": 3, "model": "linear"}, settings).evaluate()
+    metrics = trained({"workers": 8, "steps": 3, "model": "linear"}, settings).evaluate().metrics
     assert metrics["gossip/rounds"] == 3
     assert metrics["gossip/bytes"] == 3 * rows * 650 * 8
 

@@ -56,8 +56,16 @@ def test_later_layers_win_key_by_key():
         ({"device": "cuda:3"}, "CUDA_VISIBLE_DEVICES"),
         ({"name": "../elsewhere"}, "name: expected a folder name"),
         ({"name": "mlflow.db"}, "name: expected a folder name"),
-        ({"stability.twins": 2}, "no twin runs"),
-        ({"control.t_gamma": 0}, "no consensus control"),
+        ({"stability.bounds": True, "stability.twins": 1}, "needs at least 2"),
+        ({"stability.gaussian": "fc"}, "Set stability.twins=8"),
+        ({"stability.twins": 10**5}, "from 0 to 10,000"),
+        ({"control.gamma": 0}, "control.gamma: expected a number above 0"),
+        ({"control.gamma": [1, 2]}, "2 targets and the learning rate 3 phases"),
+        ({"control": {"gamma": 1, "peak_fraction": 0.5}}, "each set the target"),
+        (
+            {"control": {"t_gamma": 0.5, "until": 100}},
+            "step 100 is before control.t_gamma, step 250",
+        ),
     ],
 )
 def test_bad_settings_name_the_key_and_the_way_out(settings, message):

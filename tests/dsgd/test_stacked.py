@@ -20,7 +20,9 @@ def assert_paths_agree(*layers, tolerance=1e-10):
     assert not plain.cohort.is_stacked
     assert_same(fast.worker_parameters(), plain.worker_parameters(), tolerance)
     assert_same(fast.cohort.models.buffers, plain.cohort.models.buffers, tolerance)
-    assert fast.evaluate() == pytest.approx(plain.evaluate(), abs=tolerance, rel=tolerance)
+    assert fast.evaluate().metrics == pytest.approx(
+        plain.evaluate().metrics, abs=tolerance, rel=tolerance
+    )
 
 
 @pytest.mark.parametrize("stack_values", [1, 20_000, 2**24])

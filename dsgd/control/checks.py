@@ -1,0 +1,31 @@
+"""Checking, before a run, that its control can work and will apply."""
+
+import logging
+
+from dsgd import lookup
+from dsgd.errors import InputError
+from dsgd.settings import ControlSettings, Experiment
+from dsgd.topology import Topology, spectral_gap
+
+log = logging.getLogger(__name__)
+
+LEAST_GAP = 1e-12
+"""Below this, a spectral gap is rounding."""
+
+
+def check_control(experiment: Experiment, topology: Topology) -> None:
+    control = experiment.control
+    if not control.is_on:
+        if control != ControlSettings():
+            log.warning("control.t_gamma is null, so the other control settings have no effect.")
+    elif not control.window(experiment.steps):
+        log.warning(
+            "No step lies after control.t_gamma and up to control.until or the end, so none is "
+            "controlled. A time up to 1 is a share of the run."
+        )
+    elif spectral_gap(topology) < LEAST_GAP:
+        raise InputError(
+            f"control.t_gamma: the topology {lookup.describe(experiment.topology.name)} cannot "
+            "mix (its spectral gap is 0), so no number of rounds brings the workers together. "
+            "Use a connected graph, or control.t_gamma=null."
+        )

@@ -1,0 +1,82 @@
+"""Which steps are controlled, and to what target."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from dsgd.algorithms import Algorithm, Cohort, Gossip
+from dsgd.control.rounds import ExtraRounds
+from dsgd.problem import Problem
+from dsgd.training.exchange import Exchange
+
+DECAY = 0.95
+"""Of the moving average of gradient norms."""
+
+
+@dataclass(frozen=True)
+class ControlledStep:
+    """A row of `control.csv`."""
+
+    step: int
+    gamma: float
+    distance_sq: float
+    rounds: int
+    capped: int
+    """1 if the cap stopped the rounds short of the target."""
+
+
+@dataclass
+class Tally:
+    """Totals so far."""
+
+    rounds: int = 0
+    capped: int = 0
+    check_bytes: int = 0
+
+
+class Controller:
+    def __init__(
+        self, problem: Problem, cohort: Cohort, gossip: Gossip, exchange: Exchange
+    ) -> None:
+        experiment = self._experiment = problem.experiment
+        settings = self._settings = experiment.control
+        self._cohort, self._gossip, self._exchange = cohort, gossip, exchange
+        self._window = settings.window(experiment.steps)
+        self._rounds = ExtraRounds(problem, exchange)
+        gamma, phases = settings.gamma, experiment.optimizer.phases
+        self.targets = gamma if isinstance(gamma, tuple) else (gamma,) * phases
+        """One for each phase, unless the target is adaptive. A pilot run may set them."""
+        self.tally = Tally()
+
+    def step(self, algorithm: Algorithm) -> ControlledStep | None:
+        """An ordinary step, and whatever control adds to it."""
+        cohort, gossip = self._cohort, self._gossip
+        inside = cohort.step + 1 in self._window
+        if inside or self._settings.outside == "gossip":
+            algorithm.step(cohort, gossip)
+        else:
+            with gossip.replaced_by_average(cohort.weights):
+                algorithm.step(cohort, gossip)
+        if self._settings.is_adaptive and cohort.step + 1 < self._window.stop:
+            norms = cohort.direction_norms().double()[:, None]
+            self._average_norms().lerp_(norms, 1 - DECAY if cohort.step else 1.0)
+        if not inside or (target := self._target()) is None:
+            return None
+
+        settled = self._rounds.settle(cohort.weights, gossip, target)
+        capped = int(target * target < settled.distance_sq < math.inf)
+        self.tally.rounds += settled.rounds
+        self.tally.capped += capped
+        self.tally.check_bytes += self._rounds.rows_per_check * cohort.weights[0].nbytes
+        return ControlledStep(cohort.step + 1, target, settled.distance_sq, settled.rounds, capped)
+
+    def _average_norms(self) -> torch.Tensor:
+        return self._cohort.state("control/average_norm", 1, torch.float64)
+
+    def _target(self) -> float | None:
+        experiment, cohort = self._experiment, self._cohort
+        if not self._settings.is_adaptive:
+            return self.targets[experiment.optimizer.phase_at(cohort.step, experiment.steps)]
+        (total,) = self._exchange.sum(self._average_norms().sum())
+        return self._settings.scale * cohort.lr * float(total) / experiment.workers

@@ -1,0 +1,41 @@
+"""Targets relative to the peaks of an uncontrolled run."""
+
+import math
+from bisect import bisect_right
+
+from dsgd.errors import InputError
+from dsgd.settings import Experiment
+
+
+def pilot_steps(experiment: Experiment) -> int:
+    """Up to the end of the last phase that is controlled. 0 if no pilot is needed."""
+    steps, window = experiment.steps, experiment.control.window(experiment.steps)
+    if experiment.control.peak_fraction is None or not window:
+        return 0
+
+    def phase(step: int) -> int:
+        return experiment.optimizer.phase_at(step, steps)
+
+    return bisect_right(range(steps), phase(window[-1] - 1), key=phase)
+
+
+class Peaks:
+    """Each phase's largest consensus distance."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._squares = [0.0] * experiment.optimizer.phases
+
+    def observe(self, state: int, distance_sq: float) -> None:
+        if not math.isfinite(distance_sq):
+            raise InputError(
+                f"control.peak_fraction: the uncontrolled pilot run diverged at step {state}, so "
+                "it has no peak. Lower optimizer.lr, or set control.gamma instead."
+            )
+        phase = self._experiment.optimizer.phase_at(state - 1, self._experiment.steps)
+        self._squares[phase] = max(self._squares[phase], distance_sq)
+
+    def targets(self) -> tuple[float | None, ...]:
+        """None for a phase in which the workers never part."""
+        fraction = self._experiment.control.peak_fraction or 0.0
+        return tuple(fraction * math.sqrt(square) or None for square in self._squares)

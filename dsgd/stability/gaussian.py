@@ -1,0 +1,117 @@
+"""How Gaussian the weight differences of one layer are, as Zhu et al. 2022 assume.
+
+Coordinates are dependent, so there are no p-values.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+from torch import Tensor
+
+from dsgd import randomness
+from dsgd.errors import InputError, suggest
+from dsgd.problem import Problem
+from dsgd.training.rows import RowLayout
+
+STATISTICS = ("skewness", "excess_kurtosis", "ks_distance", "worker_correlation")
+MAX_VALUES = 2**19
+"""Of one pair, over all workers. A larger layer gives a fixed random sample of its coordinates."""
+MAX_POOLED = 2**18
+MAX_WORKERS_IN_MATRIX = 256
+
+
+@dataclass(frozen=True)
+class GaussianCheck:
+    layer: str
+    statistics: dict[str, np.ndarray]
+    """Each of `STATISTICS`, for each pair that differs in this layer."""
+    values: np.ndarray
+    """A sample of the differences of all those pairs, each standardized on its own."""
+    correlations: np.ndarray
+    """Between the first 256 workers' differences, averaged over pairs. NaN if never defined."""
+
+
+def is_wanted(problem: Problem) -> bool:
+    """The bounds assume Gaussian differences, so they come with the check."""
+    settings = problem.experiment.stability
+    return bool(settings.gaussian or settings.bounds)
+
+
+def chosen_layer(problem: Problem) -> tuple[str, list[str]]:
+    """Its name, and its trainable parameters."""
+    layer, names = problem.experiment.stability.gaussian, list(problem.network.trainable)
+    if not isinstance(layer, str):
+        layer = names[-1].rpartition(".")[0] or names[-1]
+    if chosen := [name for name in names if f"{name}.".startswith(f"{layer}.")]:
+        return layer, chosen
+    layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
+    shown = ", ".join(layers if len(layers) <= 12 else [*layers[:6], "...", *layers[-6:]])
+    raise InputError(
+        f"stability.gaussian: the model has no trainable layer {layer!r}."
+        + (suggest(layer, layers) or f" Its layers are {shown}.")
+    )
+
+
+class Layer:
+    """Gathers one evaluation's check, pair by pair."""
+
+    def __init__(self, problem: Problem, layout: RowLayout) -> None:
+        experiment = problem.experiment
+        self._name, parameters = chosen_layer(problem)
+        # In the module's own order of coordinates, whatever the order within a row.
+        places = layout.views(torch.arange(layout.width))
+        columns = torch.cat([places[name].flatten() for name in parameters])
+        if len(columns) > (most := MAX_VALUES // experiment.workers):
+            purpose = randomness.Purpose.COORDINATES
+            order = randomness.permutation(experiment.stability_seed, purpose, len(columns))
+            columns = columns[np.sort(order[:most])]
+        self._columns = columns
+        self._share = max(MAX_POOLED // experiment.stability.twins, 1)
+        self._rows: list[list[float]] = []
+        self._values = [np.zeros(0, np.float32)]
+        shown = min(experiment.workers, MAX_WORKERS_IN_MATRIX)
+        self._products, self._counts = np.zeros((2, shown, shown))
+
+    def sample(self, base: Tensor, twin: Tensor) -> np.ndarray:
+        """This cohort's differences, as [workers, coordinates]."""
+        return (base[:, self._columns] - twin[:, self._columns].cpu()).numpy()
+
+    def add(self, differences: np.ndarray) -> None:
+        """One pair's, of all workers."""
+        differences = differences.astype(np.float64)
+        if not np.isfinite(differences).all() or not 0 < differences.std() < math.inf:
+            return
+        values = np.sort((differences - differences.mean()).ravel() / differences.std())
+        squares = values * values
+        above = ndtr(values) - np.arange(len(values)) / len(values)
+        ks_distance = max(above.max(), 1 / len(values) - above.min())
+        skewness, kurtosis = (squares * values).mean(), (squares * squares).mean() - 3
+        self._rows.append([skewness, kurtosis, ks_distance, self._correlate(differences)])
+        kept = min(self._share, len(values))  # evenly spaced ranks keep the distribution's shape
+        ranks = (np.arange(kept) + 0.5) * len(values) / kept
+        self._values.append(values[ranks.astype(int)].astype(np.float32))
+
+    def _correlate(self, differences: np.ndarray) -> float:
+        """The mean correlation between two workers whose weights differ from the base's."""
+        units = torch.from_numpy(differences - differences.mean(1, keepdims=True))
+        norms = units.norm(dim=1, keepdim=True)
+        units, reached = units / norms.where(norms > 0, 1), (norms > 0).double()
+        shown = slice(len(self._counts))
+        self._products += (units[shown] @ units[shown].T).numpy()
+        self._counts += (reached[shown] @ reached[shown].T).numpy()
+        count = float(reached.sum())
+        if count < 2:
+            return math.nan
+        return (float(units.sum(0).square().sum()) - count) / (count * (count - 1))
+
+    def check(self) -> GaussianCheck:
+        columns = np.array(self._rows).reshape(-1, len(STATISTICS)).T
+        return GaussianCheck(
+            self._name,
+            dict(zip(STATISTICS, columns, strict=True)),
+            np.concatenate(self._values),
+            self._products / np.where(self._counts > 0, self._counts, np.nan),
+        )

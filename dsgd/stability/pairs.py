@@ -1,0 +1,75 @@
+"""Which example each twin replaces, with what, and when that first matters."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from torch.utils._pytree import tree_leaves
+
+from dsgd import randomness
+from dsgd.data.examples import Examples
+from dsgd.data.sampling import Indices, first_draws
+from dsgd.errors import InputError
+from dsgd.randomness import Purpose
+from dsgd.settings import Experiment
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One entry for each twin. Twin j is the same however many there are."""
+
+    positions: Indices
+    """In the training split."""
+    replacements: Indices
+    """In the split `source`."""
+    source: str
+    workers: Indices
+    """Whose shard holds the position."""
+    forks: Indices
+    """The last state that a twin shares with the base run; `steps` if they never part."""
+    probes: Indices
+    """The evaluated validation examples that are nobody's replacement."""
+    data_crc: int
+    """Tells whether the indices of two runs mean the same examples."""
+
+    def steps_by(self, step: int) -> int:
+        """The updates that the twins together have made when the base run has made `step`."""
+        return int((step - self.forks).clip(min=0).sum())
+
+
+def draw_pairs(
+    experiment: Experiment, splits: dict[str, Examples], shards: list[Indices], evaluated: Indices
+) -> Pairs:
+    """`evaluated` is the validation examples that evaluations use."""
+    seed, twins = experiment.stability_seed, np.arange(experiment.stability.twins)
+    size, held_out = len(splits["train"]), len(splits["val"])
+    positions = (randomness.hashed(seed, Purpose.REPLACED, twins) % size).astype(np.int64)
+    source, replacements, probes = "train", positions, np.sort(evaluated)
+    if experiment.stability.replacement == "held_out":
+        # Half of the held-out set is kept back, so that any number of twins leaves probes.
+        pool = randomness.permutation(seed, Purpose.REPLACEMENTS, held_out)[: -(-held_out // 2)]
+        source, replacements = "val", pool[twins % len(pool)]
+        probes = np.setdiff1d(evaluated, replacements)
+    if not len(probes):
+        raise InputError(
+            "stability.twins: every evaluated validation example is a replacement, which leaves "
+            "none to compare the models on. Hold out more, or raise eval.max_examples."
+        )
+
+    owners = np.empty(size, np.int64)
+    owners[np.concatenate(shards)] = np.repeat(np.arange(len(shards)), [*map(len, shards)])
+    workers, forks = owners[positions], np.empty_like(positions)
+    stream = experiment.data.sampling, experiment.seed, experiment.steps * experiment.batch_size
+    for worker in np.unique(workers):
+        own = workers == worker
+        first = first_draws(positions[own], worker, shards[worker], *stream)
+        forks[own] = first // experiment.batch_size
+    return Pairs(positions, replacements, source, workers, forks, probes, _checksum(splits))
+
+
+def _checksum(splits: dict[str, Examples]) -> int:
+    crc = 0
+    for part in (splits["train"], splits["val"]):
+        for array in tree_leaves((part.inputs, part.targets)):
+            crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+    return crc

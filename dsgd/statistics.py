@@ -1,0 +1,23 @@
+"""Means with their standard errors."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def mean_and_error(values: ArrayLike) -> tuple[float, float]:
+    """Of independent values. One value has no standard error, and none no mean."""
+    sample = np.asarray(values, float)
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean = sample.mean() if len(sample) else math.nan
+        error = sample.std(ddof=1) / math.sqrt(len(sample)) if len(sample) > 1 else math.nan
+    return float(mean), float(error)
+
+
+def summarized(prefix: str, samples: dict[str, np.ndarray]) -> dict[str, float]:
+    """Metrics: each sample's mean, and beside it its `_se`."""
+    metrics = {}
+    for name, values in samples.items():
+        metrics[f"{prefix}/{name}"], metrics[f"{prefix}/{name}_se"] = mean_and_error(values)
+    return metrics

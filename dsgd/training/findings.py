@@ -1,0 +1,146 @@
+"""From what the cohorts measure to a run's metrics and tables."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import astuple, fields
+
+import numpy as np
+
+from dsgd.control.controller import ControlledStep
+from dsgd.problem import Problem
+from dsgd.stability.gaussian import GaussianCheck
+from dsgd.stability.measuring import TwinReadings
+from dsgd.stability.twins import MEASURES, Twins
+from dsgd.statistics import summarized
+from dsgd.theory.report import BoundsLog, BoundsReport
+from dsgd.topology import spectral_gap
+from dsgd.training.trainer import Evaluation
+
+log = logging.getLogger(__name__)
+
+Columns = dict[str, np.ndarray]
+MAX_STEPS_NAMED = 8
+
+
+class Findings:
+    def __init__(
+        self, problem: Problem, on_rows: Callable[[str, Columns], None] | None = None
+    ) -> None:
+        """`on_rows` is given each evaluation's new rows of the tables `twins` and `control`."""
+        self._problem, self._on_rows = problem, on_rows
+        self._gap = spectral_gap(problem.topology)
+        self._bounds = (
+            BoundsLog(problem, self._gap) if problem.experiment.stability.bounds else None
+        )
+        self._tables: dict[str, list[Columns]] = defaultdict(list)
+        self._latest: TwinReadings | None = None
+        self._diverged_twins = self._twins_capped = 0
+
+    def add(self, step: int, evaluation: Evaluation) -> dict[str, float]:
+        experiment = self._problem.experiment
+        metrics = evaluation.metrics | {
+            "topology/spectral_gap": self._gap,
+            "optimizer/lr": experiment.optimizer.lr_at(max(step - 1, 0), experiment.steps),
+        }
+        if experiment.control.is_on:
+            metrics |= self._control(step, evaluation.controlled)
+        if experiment.eval.workers:
+            metrics |= _worker_metrics(evaluation.workers)
+        if evaluation.twins:
+            metrics |= self._stability(step, evaluation.twins)
+            self._report_twins(evaluation.twins, metrics)
+        if self._bounds:
+            metrics |= self._bounds.add(step, evaluation, metrics)
+        return metrics
+
+    @property
+    def twins(self) -> Twins | None:
+        pairs, columns = self._problem.pairs, self._table("twins")
+        if not (pairs and columns and self._latest):
+            return None
+        differences = self._latest.probe_differences
+        return Twins(columns, None if differences is None else pairs.probes, differences)
+
+    @property
+    def control(self) -> Columns | None:
+        return self._table("control")
+
+    @property
+    def gaussian(self) -> GaussianCheck | None:
+        return self._latest.gaussian if self._latest else None
+
+    @property
+    def bounds(self) -> BoundsReport | None:
+        return self._bounds.report if self._bounds else None
+
+    def _control(self, step: int, steps: list[ControlledStep]) -> dict[str, float]:
+        if steps:
+            names = (field.name for field in fields(ControlledStep))
+            columns = map(np.array, zip(*map(astuple, steps), strict=True))
+            self._append("control", dict(zip(names, columns, strict=True)))
+        if capped := [str(row.step) for row in steps if row.capped]:
+            more = len(capped) - MAX_STEPS_NAMED
+            log.warning(
+                "control.max_rounds stopped the rounds short of the target at step%s %s%s.",
+                "s" * (len(capped) > 1),
+                ", ".join(capped[:MAX_STEPS_NAMED]),
+                f" and {more} more up to {capped[-1]}" * (more > 0),
+            )
+        return {"control/gamma": steps[-1].gamma if steps and steps[-1].step == step else math.nan}
+
+    def _stability(self, step: int, readings: TwinReadings) -> dict[str, float]:
+        experiment, pairs, self._latest = self._problem.experiment, self._problem.pairs, readings
+        assert pairs is not None
+        twins, drawn = len(pairs.positions), pairs.forks < step
+        self._append(
+            "twins",
+            {
+                "step": np.full(twins, step),
+                "twin": np.arange(twins),
+                **readings.values,
+                "drawn": drawn.astype(int),
+                "worker": pairs.workers,
+                "position": pairs.positions,
+                "replacement": pairs.replacements if pairs.source == "val" else np.full(twins, -1),
+                "seed": np.full(twins, experiment.seed),
+                "data_crc": np.full(twins, pairs.data_crc),
+            },
+        )
+        metrics = summarized("stability", {name: readings.values[name] for name in MEASURES})
+        metrics["stability/drawn"] = int(drawn.sum())
+        if readings.gaussian:
+            defined = {k: v[~np.isnan(v)] for k, v in readings.gaussian.statistics.items()}
+            metrics |= summarized("gaussian", defined)
+        return metrics
+
+    def _report_twins(self, readings: TwinReadings, metrics: dict[str, float]) -> None:
+        diverged = np.flatnonzero(~np.isfinite(readings.values["distributed"]))
+        if len(diverged) > self._diverged_twins and math.isfinite(metrics["train/loss"]):
+            log.warning("%d of the twins diverged, so stability is not finite.", len(diverged))
+        self._diverged_twins = len(diverged)
+        capped = int((readings.values["control_capped"] > metrics.get("control/capped", 0)).sum())
+        if capped > self._twins_capped:
+            log.warning("control.max_rounds binds more often in %d of the twins.", capped)
+            self._twins_capped = capped
+
+    def _append(self, table: str, rows: Columns) -> None:
+        self._tables[table].append(rows)
+        if self._on_rows:
+            self._on_rows(table, rows)
+
+    def _table(self, table: str) -> Columns | None:
+        if not (parts := self._tables[table]):
+            return None
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _worker_metrics(scores: dict[str, Columns]) -> dict[str, float]:
+    metrics = {}
+    for split, columns in scores.items():
+        for name, values in columns.items():
+            worst = values.max() if name == "loss" else values.min()
+            metrics[f"workers/{split}_{name}_mean"] = float(values.mean())
+            metrics[f"workers/{split}_{name}_worst"] = float(worst)
+    return metrics

@@ -1,0 +1,125 @@
+"""Several runs that take turns in one cohort.
+
+They use the same memory, kernels and shapes, so equal inputs give equal bits.
+"""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from dsgd import memory
+from dsgd.control.controller import ControlledStep, Controller, Tally
+from dsgd.models.attributes import Attributes, attributes_of, restore_attributes
+from dsgd.problem import Problem
+from dsgd.training.cohort import Cohort
+from dsgd.training.exchange import Exchange
+from dsgd.training.gossip import Gossip
+from dsgd.training.shelf import Shelf
+
+BASE, PILOT = -1, -2
+"""The keys of the runs that are not twins. A twin's key is its number."""
+
+
+@dataclass(frozen=True)
+class _Counters:
+    """What a run has besides its tensors."""
+
+    step: int
+    rounds: int
+    bytes: int
+    tally: Tally
+    attributes: Attributes
+
+
+class Replicas:
+    def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
+        self._problem, self.cohort = problem, cohort
+        device = cohort.weights.device
+        self.gossip = Gossip(problem.topology, exchange, device)
+        self.controller = Controller(problem, cohort, self.gossip, exchange)
+        self._key = BASE
+        self._waiting: dict[int, _Counters] = {}
+        share = len(cohort.workers) / problem.experiment.workers
+        self.shelf = Shelf(
+            share * memory.shelf_budget(problem), problem.experiment.stability.folder
+        )
+        self.shelf.check_room(share * memory.waiting_bytes(problem))
+        if problem.pairs:
+            self._replacements = problem.batches(problem.pairs.source, device)
+            self._park(BASE)  # it is read most, so it gets memory first
+
+    def step(self) -> ControlledStep | None:
+        """Advance the run that is in the cohort."""
+        controlled = None
+        if self._problem.experiment.control.is_on and self._key != PILOT:
+            controlled = self.controller.step(self._problem.algorithm)
+        else:
+            self._problem.algorithm.step(self.cohort, self.gossip)
+        self.cohort.step += 1
+        return controlled
+
+    def lagging(self) -> list[tuple[int, int]]:
+        """The twins that are behind the base run, each with the steps that it lacks."""
+        steps = {key: run.step for key, run in self._waiting.items()}
+        steps[self._key] = self.cohort.step
+        lags = ((key, steps[BASE] - steps[key]) for key in sorted(steps) if key >= 0)
+        return [(twin, lag) for twin, lag in lags if lag]
+
+    def counters(self) -> dict[str, float]:
+        """The metrics that count what the run in the cohort has done."""
+        counters = {"gossip/rounds": self.gossip.rounds, "gossip/bytes": self.gossip.bytes}
+        if self._problem.experiment.control.is_on:
+            counters |= {f"control/{k}": v for k, v in vars(self.controller.tally).items()}
+        return dict(counters)
+
+    def fork(self, key: int) -> None:
+        """Start a run as a copy of the one in the cohort."""
+        self._park(key)
+
+    def start_pilot(self) -> None:
+        """Go on from here as the pilot, and keep the base run's start."""
+        self._park(BASE)
+        self._key = PILOT
+        self._problem.network.start_training()
+
+    def enter(self, key: int) -> None:
+        """Swap that run into the cohort, in training mode."""
+        if key != self._key:
+            parked = self._waiting.get(self._key)
+            if self._key != PILOT and (parked is None or parked.step != self.cohort.step):
+                self._park(self._key)
+            self._load(key)
+        self._problem.network.start_training()
+
+    def waiting_weights(self, key: int) -> Tensor:
+        weights = self.shelf.get(key, "weights")
+        assert weights is not None
+        return weights
+
+    def _park(self, key: int) -> None:
+        self.shelf.put(key, self.cohort.tensors())
+        self._waiting[key] = _Counters(
+            self.cohort.step,
+            self.gossip.rounds,
+            self.gossip.bytes,
+            replace(self.controller.tally),
+            attributes_of(self._problem.network.module),
+        )
+
+    def _load(self, key: int) -> None:
+        for name, tensor in self.cohort.tensors().items():
+            stored = self.shelf.get(key, name)
+            if stored is None:  # state that was first asked for after this run was put away
+                tensor.zero_()
+            else:
+                tensor.copy_(stored)
+        counters, pairs = self._waiting[key], self._problem.pairs
+        self.cohort.step = counters.step
+        self.gossip.rounds, self.gossip.bytes = counters.rounds, counters.bytes
+        self.controller.tally = replace(counters.tally)
+        restore_attributes(counters.attributes)
+        self.cohort.batches.substitute = None
+        if pairs and key >= 0:
+            example = self._replacements.take(pairs.replacements[[key]])
+            self.cohort.batches.substitute = int(pairs.positions[key]), example
+        self._key = key
