@@ -4,17 +4,12 @@ python -m benchmarks --mnist mnist.npz --cifar cifar10.npz
 """
 
 import argparse
-import json
-import statistics
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import decent_dp_run, models, plain_loop
+from benchmarks.timing import dsgd_run, in_fresh_process, print_header, spread
 
 BASELINES = {"plain loop": plain_loop, "Decent-DP": decent_dp_run}
 
@@ -46,39 +41,14 @@ CASES = [
 
 def time_dsgd(case: Case, data: Path, results: str) -> tuple[float, float]:
     """Steps per second through the command: in training, and with its evaluations counted."""
-    settings = {
-        "model": f"benchmarks.models:{case.model}",
-        "data": data,
-        "workers": case.workers,
-        "steps": case.steps,
-        "batch_size": plain_loop.BATCH_SIZE,
-        "optimizer.lr": plain_loop.LR,
-        "device": "cpu",
-        "cluster.address": "local",
-        "cluster.actors": case.actors,
-    }
-    command = [str(Path(sys.executable).with_name("dsgd")), "run", "--json", "--results", results]
-    command += [f"{key}={value}" for key, value in settings.items()]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    report = json.loads(done.stdout)
-    if report["status"] != "finished":
-        sys.exit(f"{case} {report['status']}, so its speed means nothing.")
-    metrics = report["metrics"]
+    settings = {"data": data, "workers": case.workers, "steps": case.steps}
+    metrics = dsgd_run(case.model, settings | {"cluster.actors": case.actors}, results)["metrics"]
     return metrics["time/steps_per_second"], case.steps / metrics["time/seconds"]
 
 
 def time_baseline(name: str, case: Case, data: Path) -> float:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        arguments = getattr(models, case.model), data, case.workers, case.steps
-        return process.submit(BASELINES[name].steps_per_second, *arguments).result()
-
-
-def spread(values: list[float]) -> str:
-    if not values:
-        return "not run"
-    return f"{statistics.median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
+    arguments = getattr(models, case.model), data, case.workers, case.steps
+    return in_fresh_process(BASELINES[name].steps_per_second, *arguments)
 
 
 def main() -> None:
@@ -96,7 +66,7 @@ def main() -> None:
         parser.error("give --mnist, --cifar or both")
 
     columns = [*BASELINES, "dsgd run", "× the faster", "× with evaluation"]
-    print(f"| case | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+    print_header(["case", *columns])
     with tempfile.TemporaryDirectory() as results:
         for case in cases:
             data = getattr(options, case.data)

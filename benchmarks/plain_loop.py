@@ -1,7 +1,7 @@
 """The baseline that a careful researcher writes: one process, a module and optimizer a worker."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -44,6 +44,10 @@ class PlainLoop:
     def step(self, batches: Iterator[tuple[Tensor, Tensor]]) -> None:
         for model, (images, labels) in zip(self.models, batches, strict=True):
             nn.functional.cross_entropy(model(images), labels).backward()
+        self.mix(update=True)
+
+    def mix(self, update: bool = False) -> None:
+        """One round. An update follows each worker's mixing, while its weights are in the cache."""
         for k, sums in enumerate(self._sums):
             torch._foreach_copy_(sums, self._weights[k - 1])
             torch._foreach_add_(sums, self._weights[(k + 1) % len(self.models)])
@@ -52,17 +56,56 @@ class PlainLoop:
         ):
             torch._foreach_add_(weights, sums)
             torch._foreach_mul_(weights, 1 / 3)
-            optimizer.step()
-            optimizer.zero_grad()
+            if update:
+                optimizer.step()
+                optimizer.zero_grad()
+
+    def distance_sq(self, other: "PlainLoop") -> float:
+        """The workers' mean squared distance from another loop's."""
+        pairs = zip(self._weights, other._weights, strict=True)
+        norms = [norm for a, b in pairs for norm in torch._foreach_norm(torch._foreach_sub(a, b))]
+        return float(torch.stack(norms).square().sum()) / len(self.models)
 
 
-def steps_per_second(build: Callable[[], nn.Module], data: Path, workers: int, steps: int) -> float:
-    images, labels = read_tensors(data)
+def streams(images: Tensor, labels: Tensor, workers: int) -> list[Iterator[tuple[Tensor, Tensor]]]:
     shards = zip(images.tensor_split(workers), labels.tensor_split(workers), strict=True)
-    streams = [batches(*shard) for shard in shards]
-    loop = PlainLoop(build(), workers)
+    return [batches(*shard) for shard in shards]
+
+
+def steps_per_second(
+    build: Callable[[], nn.Module],
+    data: Path,
+    workers: int,
+    steps: int,
+    extra_rounds: Sequence[int] = (),
+) -> float:
+    """`extra_rounds` follow each step. They are given, so the loop measures no distance."""
+    loop, own = PlainLoop(build(), workers), streams(*read_tensors(data), workers)
     for step in range(-WARM_UP_STEPS, steps):
         if step == 0:
             started = time.perf_counter()
-        loop.step(map(next, streams))
+        loop.step(map(next, own))
+        for _ in range(extra_rounds[step] if extra_rounds and step >= 0 else 0):
+            loop.mix()
     return steps / (time.perf_counter() - started)
+
+
+def pair_distances(
+    build: Callable[[], nn.Module], data: Path, workers: int, steps: int, pairs: int
+) -> tuple[list[float], float]:
+    """Stability as it is measured by hand, two runs a pair. Also returns the seconds taken."""
+    (images, labels), model, distances = read_tensors(data), build(), []
+
+    def trained(seed: int) -> PlainLoop:
+        torch.manual_seed(seed)
+        loop, own = PlainLoop(model, workers), streams(images[pairs:], labels[pairs:], workers)
+        for _ in range(steps):
+            loop.step(map(next, own))
+        return loop
+
+    started = time.perf_counter()
+    for pair in range(pairs):  # the first examples are held out, and replace the next ones
+        base = trained(pair)
+        images[pairs + pair], labels[pairs + pair] = images[pair], labels[pair]
+        distances.append(base.distance_sq(trained(pair)))
+    return distances, time.perf_counter() - started
