@@ -32,7 +32,8 @@ class ObjectStoreTransport:
 
     def send(self, peers: Sequence[int], number: int, payload: Any) -> None:
         # Given as an argument, the object is fetched to each peer's node before `deliver` runs.
-        stored = ray.put(payload)
+        # A lone number goes with the call itself.
+        stored = payload if isinstance(payload, float) else ray.put(payload)
         for peer in peers:
             self._actors[peer].deliver.remote(self._rank, number, stored)
 

@@ -43,7 +43,7 @@ class Controller:
         settings = self._settings = experiment.control
         self._cohort, self._gossip, self._exchange = cohort, gossip, exchange
         self._window = settings.window(experiment.steps)
-        self._rounds = ExtraRounds(problem, exchange)
+        self._rounds = ExtraRounds(problem, exchange) if self._window else None
         gamma, phases = settings.gamma, experiment.optimizer.phases
         self.targets = gamma if isinstance(gamma, tuple) else (gamma,) * phases
         """One for each phase, unless the target is adaptive. A pilot run may set them."""
@@ -61,7 +61,7 @@ class Controller:
         if self._settings.is_adaptive and cohort.step + 1 < self._window.stop:
             norms = cohort.direction_norms().double()[:, None]
             self._average_norms().lerp_(norms, 1 - DECAY if cohort.step else 1.0)
-        if not inside or (target := self._target()) is None:
+        if not (inside and self._rounds) or (target := self._target()) is None:
             return None
 
         settled = self._rounds.settle(cohort.weights, gossip, target)
@@ -78,5 +78,5 @@ class Controller:
         experiment, cohort = self._experiment, self._cohort
         if not self._settings.is_adaptive:
             return self.targets[experiment.optimizer.phase_at(cohort.step, experiment.steps)]
-        (total,) = self._exchange.sum(self._average_norms().sum())
-        return self._settings.scale * cohort.lr * float(total) / experiment.workers
+        total = self._exchange.total(float(self._average_norms().sum()))
+        return self._settings.scale * cohort.lr * total / experiment.workers

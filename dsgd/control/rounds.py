@@ -5,19 +5,16 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from dsgd.control.checks import LEAST_GAP
+from dsgd.control.leap import Leap
+from dsgd.memory import parameter_count
 from dsgd.problem import Problem
 from dsgd.topology import Topology, spectral_gap
 from dsgd.training.consensus import mean_distance_sq, mean_row
 from dsgd.training.exchange import Exchange
 from dsgd.training.gossip import Gossip
-from dsgd.training.rows import column_blocks
-
-MAX_WORKERS_TO_LEAP = 128
-"""Two dense products cost about a round for every 16 workers."""
 
 
 @dataclass(frozen=True)
@@ -31,45 +28,35 @@ class ExtraRounds:
     def __init__(self, problem: Problem, exchange: Exchange) -> None:
         experiment, topology = problem.experiment, problem.topology
         self._exchange, self._cap = exchange, experiment.control.max_rounds
-        self._local = experiment.control.distance == "local"
-        # The local estimate compares weights a whole period apart, from wherever the period is.
-        self._stride = topology.period if self._local else 1
-        turns = range(self._stride) if self._local else []
-        self._gaps = [max(spectral_gap(topology.starting_at(turn)), LEAST_GAP) for turn in turns]
-        self.rows_per_check = (
-            sum(map(topology.rows_sent, turns))
-            if self._local
-            else Topology(topology.workers).rows_sent()
-        )
-        """What one step's readings would send beyond its rounds: a last look, or an average."""
-        self._may_leap = (
-            experiment.fast_path
-            and len(exchange.ranges) == 1
-            and not topology.is_average
-            and topology.workers <= MAX_WORKERS_TO_LEAP
-        )
+        self._local, turns = experiment.control.distance == "local", range(topology.period)
+        self._stride, self._gaps = 1, [1.0] * len(turns)
+        self.rows_per_check = Topology(topology.workers).rows_sent()
+        """What one step's readings would send beyond its rounds: an average, or a last look."""
+        if self._local:  # it compares weights a whole period apart, from wherever the period is
+            self._stride, self.rows_per_check = len(turns), sum(map(topology.rows_sent, turns))
+            self._gaps = [max(spectral_gap(topology.starting_at(t)), LEAST_GAP) for t in turns]
+        self._topology, self._leaps = topology, len(exchange.ranges) == 1 and _suits_leaps(problem)
 
     def settle(self, rows: Tensor, gossip: Gossip, target: float) -> Settled:
         """Mix until the reading is at most target², or the cap binds."""
-        done = 0
-        leaps = self._may_leap and rows.shape[1] > len(rows)
-        if leaps and (stand_in := _stand_in(rows)) is not None:
-            # Rounding moves a reading by less than this. A closer call is read from the weights.
-            eps = torch.finfo(rows.dtype).eps
-            noise = eps * rows[0].norm() + 2 * math.sqrt(eps / len(rows)) * stand_in.norm()
-            doubt = float(noise) / min(self._gaps, default=1)
-            forecast = self._repeat(stand_in, copy(gossip), target, self._cap)
+        done, limit = 0, target * target
+        if self._leaps:
+            gap = self._gaps[gossip.turn]
+            leap = Leap(rows, self._topology.starting_at(gossip.turn).matrices)
+            readings = leap.local_readings(gap) if self._local else leap.exact_readings()
+            forecast = self._until(readings, limit, self._cap)
             if done := forecast.rounds:
-                gossip.mix_repeatedly(rows, done)
-            if math.sqrt(forecast.distance_sq) + doubt <= target:
-                return forecast
-        rest = self._repeat(rows, gossip, target, self._cap - done)
+                leap.take()
+                gossip.count_rounds(done, rows)
+            if leap.at_most(forecast.distance_sq, gap) <= limit:
+                return forecast  # otherwise it is a close call, and the rows themselves decide
+        readings = (self._local_readings if self._local else self._exact_readings)(rows, gossip)
+        rest = self._until(readings, limit, self._cap - done)
         return Settled(done + rest.rounds, rest.distance_sq)
 
-    def _repeat(self, rows: Tensor, gossip: Gossip, target: float, cap: int) -> Settled:
-        readings = (self._local_readings if self._local else self._exact_readings)(rows, gossip)
+    def _until(self, readings: Iterator[float], limit: float, cap: int) -> Settled:
         rounds, reading = 0, next(readings)
-        while target * target < reading < math.inf and rounds + self._stride <= cap:
+        while limit < reading < math.inf and rounds + self._stride <= cap:
             rounds, reading = rounds + self._stride, next(readings)
         return Settled(rounds, reading)
 
@@ -82,23 +69,19 @@ class ExtraRounds:
 
     def _local_readings(self, rows: Tensor, gossip: Gossip) -> Iterator[float]:
         """(Θ / (1 − λ))² ≥ Ξ², with Θ the distance that the next round would move the workers."""
-        gap, ahead = self._gaps[gossip.rounds % self._stride], rows.clone()
+        gap, ahead, look = self._gaps[gossip.turn], rows.clone(), copy(gossip)
         while True:
-            look = copy(gossip)
             for _ in range(self._stride):
                 look.mix(ahead)
             yield mean_distance_sq(ahead, rows, self._exchange) / gap**2
             rows.copy_(ahead)
-            gossip.rounds, gossip.bytes = look.rounds, look.bytes
+            gossip.count_rounds(self._stride, rows)
 
 
-def _stand_in(rows: Tensor) -> Tensor | None:
-    """m × m rows with the same distances between them, also after any rounds. None if diverged."""
-    gram = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)
-    for block in column_blocks(rows):
-        differences = rows[:, block] - rows[0, block]
-        gram += differences @ differences.T
-    if not gram.isfinite().all():
-        return None
-    values, vectors = torch.linalg.eigh(gram)
-    return (vectors * values.clamp(min=0).sqrt()).contiguous()
+def _suits_leaps(problem: Problem) -> bool:
+    """A leap costs about a round for every 32 workers, and a step needs about 0.1/gap rounds."""
+    topology, workers = problem.topology, problem.topology.workers
+    if topology.is_average or not problem.experiment.fast_path:
+        return False
+    wide = parameter_count(problem) >= 2 * workers
+    return workers <= 64 or (wide and spectral_gap(topology) * workers <= 4)

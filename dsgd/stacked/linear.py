@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-ONE_DNN_MIN_PRODUCT = 2**21
-"""Multiplications in one worker's product, above which oneDNN repays its cost per call."""
+from dsgd.products import suits_one_dnn, times_transposed
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, sink: Tensor | None) -> Tensor:
@@ -40,18 +38,14 @@ class _Product(torch.autograd.Function):
 
 
 def _times_transposed(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """left @ rightᵀ for each worker. On AMD processors oneDNN is much faster than MKL."""
-    workers, rows, inner = left.shape
-    large = rows * inner * right.shape[1] >= ONE_DNN_MIN_PRODUCT
+    """left @ rightᵀ for each worker."""
+    workers, rows, _ = left.shape
     # oneDNN takes one worker at a time, while `bmm` gives each thread workers of its own.
     unshared = workers == 1 or torch.get_num_threads() == 1
-    if not (ONE_DNN and large and unshared and left.dtype == torch.float32):
+    if not (unshared and suits_one_dnn(left, right)):
         product = torch.bmm(left, right.mT)
         return product if out is None else out.copy_(product.view(out.shape))
     out = left.new_empty(workers, rows, right.shape[1]) if out is None else out
     for a, b, result in zip(left, right, out, strict=True):
-        # Given any other strides, oneDNN takes a reference kernel that is 1,000 times slower.
-        b = b if b.mT.is_contiguous() else b.contiguous()
-        product = torch.ops.mkldnn._linear_pointwise.default(a, b, None, "none", [], "")
-        result.copy_(product.view(result.shape))
+        result.copy_(times_transposed(a, b).view(result.shape))
     return out

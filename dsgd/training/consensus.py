@@ -17,7 +17,7 @@ def mean_distance_sq(rows: Tensor, other: Tensor, exchange: Exchange) -> float:
     total = rows.new_zeros((), dtype=torch.float64)
     for block in column_blocks(rows):
         total += (rows[:, block] - other[..., block]).square_().sum()
-    return float(exchange.sum(total)[0]) / exchange.total_workers
+    return exchange.total(float(total)) / exchange.total_workers
 
 
 def consensus_distance_sq(rows: Tensor, exchange: Exchange) -> float:

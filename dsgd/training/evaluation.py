@@ -13,11 +13,12 @@ from dsgd.data.examples import Tree
 from dsgd.data.targets import IGNORED_TOKEN
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem, evaluation_order
+from dsgd.products import OneDnnLinear
 from dsgd.randomness import Purpose
+from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import mean_distance_sq
 from dsgd.training.consensus_model import bind_consensus
 from dsgd.training.exchange import Exchange
-from dsgd.training.models import Models
 
 CALIBRATION_EXAMPLES = 2048
 """BatchNorm statistics of the consensus model come from this many training examples."""
@@ -29,7 +30,9 @@ Scored = tuple[Tree, Tree, Tensor]
 class Evaluator:
     """Every method but `training_loss` is a joint call of all cohorts, with one result."""
 
-    def __init__(self, problem: Problem, models: Models, exchange: Exchange) -> None:
+    def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
+        models = cohort.models
+        self._kernels = OneDnnLinear() if cohort.is_stacked else nullcontext()
         self._problem, self._models, self._exchange = problem, models, exchange
         self._device = models.weights.device
         experiment = problem.experiment
@@ -135,7 +138,7 @@ class Evaluator:
         seed = (self._first_seed + number) % 2**32
         randomness.seed_globals(seed, self._device)  # some models sample in eval mode
         with problem.autocast(self._device) if autocast else nullcontext():
-            with self._models.layout.forgiving_views():
+            with self._models.layout.forgiving_views(), self._kernels:
                 outputs = self._models.network(inputs)
             return outputs, targets, problem.objective.example_losses(outputs, targets)
 

@@ -1,5 +1,6 @@
 """How arrays move between cohorts."""
 
+import operator
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, Protocol, TypeVar
@@ -67,6 +68,10 @@ class Exchange:
             lambda ours, theirs: [np.asarray(a + b) for a, b in zip(ours, theirs, strict=True)],
         )
         return [shared_tensor(t).to(like.device) for t, like in zip(totals, tensors, strict=True)]
+
+    def total(self, number: float) -> float:
+        """The sum of one number from each cohort."""
+        return self._reduce(number, operator.add)
 
     def gather(self, items: list[T]) -> list[T]:
         """Every cohort's items, in the order of the cohorts."""

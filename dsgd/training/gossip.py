@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +50,11 @@ class Gossip:
         self._routes = [_Route(matrix, exchange, device) for matrix in topology.matrices]
         self._held: Tensor | None = None
 
+    @property
+    def turn(self) -> int:
+        """Which matrix of the period the next round uses."""
+        return self.rounds % self._topology.period
+
     def mix(self, rows: Tensor) -> None:
         """rows ← P @ rows."""
         self.start(rows).finish(out=rows)
@@ -61,9 +65,9 @@ class Gossip:
             return Mixing(lambda: [(slice(None), rows)])
         if self._topology.is_average:
             return Mixing(lambda: [(slice(None), self._mean(rows)[0])])
-        turn = self.rounds % self._topology.period
-        self._count(self._rows_sent[turn], rows)
-        return self._routes[turn].start(rows)
+        route = self._routes[self.turn]
+        self.count_rounds(1, rows)
+        return route.start(rows)
 
     def average(self, rows: Tensor) -> None:
         """Replace each row by the mean over all workers."""
@@ -79,17 +83,10 @@ class Gossip:
             self._held = None
         self.average(rows)
 
-    def mix_repeatedly(self, rows: Tensor, rounds: int) -> None:
-        """Many rounds as one dense product, for a cohort that holds all workers."""
-        identity = torch.eye(len(rows), dtype=torch.float64, device=rows.device)
-        product, rehearsal = identity.clone(), copy(self)
+    def count_rounds(self, rounds: int, rows: Tensor) -> None:
+        """Count rounds that were made some other way."""
         for _ in range(rounds):
-            rehearsal.mix(product)
-            self._count(self._rows_sent[self.rounds % self._topology.period], rows)
-        change = (product - identity).to(rows.dtype)
-        for block in column_blocks(rows):
-            # Its rows sum to 0, so it may act on differences, whose rounding errors are small.
-            rows[:, block].addmm_(change, rows[:, block] - rows[0, block])
+            self._count(self._rows_sent[self.turn], rows)
 
     def average_gradient(self, gradient: Gradient) -> None:
         """As under DDP, a parameter that any worker used counts as used by all."""

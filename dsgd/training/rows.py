@@ -12,8 +12,8 @@ BLOCK_ELEMENTS = 2**18
 """Passes over a whole cohort go in blocks of about this size, which stay in the CPU's cache."""
 
 
-def column_blocks(rows: Tensor) -> Iterator[slice]:
-    elements = BLOCK_ELEMENTS if rows.device.type == "cpu" else 2**26
+def column_blocks(rows: Tensor, on_cpu: int = BLOCK_ELEMENTS) -> Iterator[slice]:
+    elements = on_cpu if rows.device.type == "cpu" else 2**26
     width = max(64, elements // len(rows) // 64 * 64)
     return (slice(start, start + width) for start in range(0, rows.shape[1], width))
 

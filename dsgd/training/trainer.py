@@ -57,7 +57,7 @@ class Trainer:
         self._exchange = exchange or Exchange([range(experiment.workers)])
         self.cohort = Cohort(problem, self._exchange.workers, device)
         self.replicas = Replicas(problem, self.cohort, self._exchange)
-        self._evaluator = Evaluator(problem, self.cohort.models, self._exchange)
+        self._evaluator = Evaluator(problem, self.cohort, self._exchange)
         self._forks = problem.pairs.forks if problem.pairs else np.zeros(0, int)
         self._controlled: list[ControlledStep] = []
         self._peaks = Peaks(experiment)

@@ -1,0 +1,72 @@
+"""Many rounds at once, for a cohort that holds all workers.
+
+Their m × m Gram matrix gives the distances after any rounds, and one product then makes them all.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from dsgd.products import times_transposed
+from dsgd.training.rows import column_blocks
+
+BLOCK_COLUMNS = 50_000
+"""Long, since each product has a fixed cost, and no power of two, whose rows share cache sets."""
+GRAM_ROUNDING = 400
+"""A generous multiple of the precision, for the error of a long sum of products."""
+
+
+class Leap:
+    def __init__(self, rows: Tensor, matrices: Sequence[csr_array]) -> None:
+        """`matrices` is one period, starting with the next round's."""
+        self._rows, self._matrices, workers = rows, matrices, len(rows)
+        # Differences from one worker give the same distances, with far less rounding.
+        parts = (times_transposed(part, part).double() for _, part in self._differences())
+        gram = sum(parts, rows.new_zeros((), dtype=torch.float64)).cpu().numpy() / workers
+        self._scale, self._centring = float(gram.trace()), np.eye(workers) - 1 / workers
+        self._both = np.hstack([self._centring, gram - gram.mean(0)])
+        """E and EG side by side, where E W is the mixed rows minus their mean."""
+
+    def exact_readings(self) -> Iterator[float]:
+        """Ξ² now, and after each further round."""
+        for matrix in cycle(self._matrices):
+            yield _mean_square(self._both)
+            self._both = matrix @ self._both
+
+    def local_readings(self, gap: float) -> Iterator[float]:
+        """(Θ / gap)² now, and after each further period."""
+        while True:
+            ahead = self._both
+            for matrix in self._matrices:
+                ahead = matrix @ ahead
+            yield _mean_square(ahead - self._both) / gap**2
+            self._both = ahead
+
+    def at_most(self, reading: float, gap: float) -> float:
+        """What that reading could be once the rows are mixed, given their rounding."""
+        eps = torch.finfo(self._rows.dtype).eps
+        of_gram = GRAM_ROUNDING * eps * self._scale / gap**2
+        of_rows = eps * float(self._rows[0].norm()) / gap
+        distance = math.sqrt(reading + of_gram) + of_rows
+        return distance * distance
+
+    def take(self) -> None:
+        """Mix the rows, up to the latest reading."""
+        # The product of the rounds, less the identity. Its rows sum to 0.
+        change = torch.from_numpy(self._both[:, : len(self._rows)] - self._centring).to(self._rows)
+        for block, differences in self._differences():
+            self._rows[:, block].add_(times_transposed(change, differences.T))
+
+    def _differences(self) -> Iterator[tuple[slice, Tensor]]:
+        for block in column_blocks(self._rows, BLOCK_COLUMNS * min(len(self._rows), 32)):
+            yield block, self._rows[:, block] - self._rows[0, block]
+
+
+def _mean_square(both: np.ndarray) -> float:
+    """The trace of E G Eᵀ."""
+    return abs(float(np.einsum("ij,ij", both[:, : len(both)], both[:, len(both) :])))
