@@ -82,8 +82,8 @@ class ActorGroup:
     def advance(self, steps: int) -> float:
         return sum(_results([actor.advance.remote(steps) for actor in self.actors]))
 
-    def advance_pilot(self, steps: int) -> None:
-        _results([actor.advance_pilot.remote(steps) for actor in self.actors])
+    def advance_pilot(self, steps: int) -> bool:
+        return any(_results([actor.advance_pilot.remote(steps) for actor in self.actors]))
 
     def advance_twins(self, steps: int) -> None:
         _results([actor.advance_twins.remote(steps) for actor in self.actors])

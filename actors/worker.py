@@ -76,8 +76,8 @@ class CohortActor:
     def advance(self, steps: int) -> float:
         return self.trainer.advance(steps)
 
-    def advance_pilot(self, steps: int) -> None:
-        self.trainer.advance_pilot(steps)
+    def advance_pilot(self, steps: int) -> bool:
+        return self.trainer.advance_pilot(steps)
 
     def advance_twins(self, steps: int) -> None:
         self.trainer.advance_twins(steps)

@@ -30,7 +30,7 @@ def state_bytes(problem: Problem) -> int:
     """The run that is training, its gradients and scratch rows, and one copy of the data."""
     experiment = problem.experiment
     looks_ahead = experiment.control.is_on and experiment.control.distance == "local"
-    scratch = (1 + (looks_ahead or experiment.stability.bounds)) * row_bytes(problem)
+    scratch = (1 + looks_ahead) * row_bytes(problem)
     arrays = tree_leaves([(part.inputs, part.targets) for part in problem.splits.values()])
     return replica_bytes(problem) + scratch * experiment.workers + sum(a.nbytes for a in arrays)
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from dsgd import lookup, randomness
 from dsgd.control.checks import check_control
+from dsgd.control.pilot import pilot_steps
 from dsgd.data.batches import Batches, InputFormat, Normalization
 from dsgd.data.examples import Examples
 from dsgd.data.partition import partition
@@ -24,7 +25,7 @@ from dsgd.settings import Experiment
 from dsgd.stability.gaussian import chosen_layer
 from dsgd.stability.pairs import draw_pairs
 from dsgd.topology import Topology, build_topology
-from dsgd.trial import tried
+from dsgd.trial import check_replayable, tried
 
 
 def prepare(experiment: Experiment) -> Problem:
@@ -62,6 +63,8 @@ def prepare(experiment: Experiment) -> Problem:
         evaluated = evaluation_order(experiment, splits["val"])[: experiment.eval.max_examples]
         problem = replace(problem, pairs=draw_pairs(experiment, splits, shards, evaluated))
         chosen_layer(problem)
+    if problem.pairs or pilot_steps(experiment):
+        check_replayable(problem)
     network.claim()
     return problem
 

@@ -38,6 +38,11 @@ class Problem:
     def dtype(self) -> torch.dtype:
         return weight_type(self.experiment)
 
+    @property
+    def user_objects(self) -> tuple[object, ...]:
+        """Those whose Python attributes are part of a run's state."""
+        return self.network.module, self.objective.loss
+
     def batches(self, split: str, device: torch.device = CPU) -> Batches:
         return Batches(self.splits[split], self.input_format, self.dtype, device)
 

@@ -12,6 +12,7 @@ from dsgd.data.examples import Tree
 from dsgd.data.targets import Task
 from dsgd.errors import InputError
 from dsgd.lookup import blamed_on
+from dsgd.models.attributes import preserved_attributes
 from dsgd.objective import Scoring
 from dsgd.problem import CPU, Problem
 
@@ -54,6 +55,25 @@ def fingerprint(problem: Problem) -> np.ndarray:
     with randomness.seeded(0, randomness.Purpose.FORWARD), problem.network.stand_ins():
         problem.network.start_training()
         return problem.objective.example_losses(problem.network(inputs), targets).double().numpy()
+
+
+def check_replayable(problem: Problem) -> None:
+    """Runs that take turns in one module would share any state that cannot be put away."""
+
+    def trace() -> tuple[bytes, list[int]]:
+        with preserved_attributes(*problem.user_objects) as saved, randomness.repeatable_kernels():
+            values = (value for _, before in saved for value in before.values())
+            tensors = [
+                value for value in values if isinstance(value, Tensor) and not value.is_inference()
+            ]
+            return fingerprint(problem).tobytes(), [tensor._version for tensor in tensors]
+
+    if trace() != trace():
+        raise InputError(
+            "model: it or the loss keeps state in a plain tensor, a list, a global or a generator "
+            "of its own, which twins or a pilot run would share with the base run. Keep state in "
+            "buffers, and draw from torch's global generator."
+        )
 
 
 def same_losses(ours: np.ndarray, theirs: np.ndarray) -> bool:

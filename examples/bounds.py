@@ -43,7 +43,7 @@ def main(twins: int = 300) -> None:
         print(
             f"| {topology} | {measured:.3g} | {found['stability/consensus']:.3g} "
             f"| {found['theory/s']:.3g} | {found['theory/corollary2'] / measured:.2f} "
-            f"| {found['theory/worker_correlation']:.2f} |"
+            f"| {found['theory/correlation']:.2f} |"
         )
 
 

@@ -83,4 +83,4 @@ def _scored_examples(problem: Problem) -> float:
     # A gradient of one example takes about as long as a third of a batch's.
     gradients = min(stability.gradient_examples or train, train) * experiment.batch_size
     twins = stability.twins + 1 if stability.twins else 0
-    return every + experiment.workers * of_a_worker + twins * val + gradients * stability.bounds
+    return every + experiment.workers * of_a_worker + twins * val / 2 + gradients * stability.bounds

@@ -21,6 +21,7 @@ GAUSSIAN = {
     "gaussian/skewness": "skewness",
     "gaussian/excess_kurtosis": "excess kurtosis",
     "gaussian/ks_distance": "KS distance",
+    "gaussian/worker_ks_distance": "KS distance, each worker on its own scale",
     "gaussian/worker_correlation": "correlation between workers",
 }
 EXPRESSIONS = {

@@ -73,7 +73,7 @@ def _control_facts(run: "Run") -> dict[str, str]:
     rounds, capped = (run.metrics[f"control/{name}"] for name in ("rounds", "capped"))
     text = f"{counted(rounds, 'extra round')} in {counted(len(run.control['step']), 'step')}"
     if capped:
-        text += f"; control.max_rounds left {capped:,} of them above the target (see control.csv)"
+        text += f"; {capped:,} of those ended above the target (see control.csv)"
     return {"control": text}
 
 

@@ -1,6 +1,7 @@
 """The examples behind the docs' tables, at a small size."""
 
 import numpy as np
+import pytest
 
 from examples import bounds, twins_needed
 
@@ -18,8 +19,9 @@ def test_the_bounds_example_orders_the_graphs_as_the_paper_does(capsys):
     assert float(rows["complete"][0]) < float(rows["ring"][0])
 
 
+@pytest.mark.filterwarnings("ignore:Precision loss")  # resamples of three often repeat one
 def test_the_twin_count_example_reports_every_measure(capsys):
-    twins_needed.main(twins=2)
+    twins_needed.main(twins=3)
     assert len(table(capsys.readouterr().out)) == 4
 
 

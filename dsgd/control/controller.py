@@ -23,7 +23,7 @@ class ControlledStep:
     distance_sq: float
     rounds: int
     capped: int
-    """1 if the cap stopped the rounds short of the target."""
+    """1 if the rounds ended above the target."""
 
 
 @dataclass
@@ -59,12 +59,12 @@ class Controller:
             with gossip.replaced_by_average(cohort.weights):
                 algorithm.step(cohort, gossip)
         if self._settings.is_adaptive and cohort.step + 1 < self._window.stop:
-            norms = cohort.direction_norms().double()[:, None]
+            norms = cohort.direction_norms.double()[:, None]
             self._average_norms().lerp_(norms, 1 - DECAY if cohort.step else 1.0)
         if not (inside and self._rounds) or (target := self._target()) is None:
             return None
 
-        settled = self._rounds.settle(cohort.weights, gossip, target)
+        settled = self._rounds.settle(cohort.weights, cohort.scratch(), gossip, target)
         capped = int(target * target < settled.distance_sq < math.inf)
         self.tally.rounds += settled.rounds
         self.tally.capped += capped

@@ -3,16 +3,15 @@
 Their m × m Gram matrix gives the distances after any rounds, and one product then makes them all.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from dsgd.products import times_transposed
+from dsgd.topology import Topology
 from dsgd.training.rows import column_blocks
 
 BLOCK_COLUMNS = 50_000
@@ -22,13 +21,15 @@ GRAM_ROUNDING = 400
 
 
 class Leap:
-    def __init__(self, rows: Tensor, matrices: Sequence[csr_array]) -> None:
-        """`matrices` is one period, starting with the next round's."""
-        self._rows, self._matrices, workers = rows, matrices, len(rows)
+    def __init__(self, rows: Tensor, topology: Topology) -> None:
+        """The topology's first matrix is the next round's."""
+        self._rows, self._matrices, workers = rows, topology.matrices, len(rows)
         # Differences from one worker give the same distances, with far less rounding.
         parts = (times_transposed(part, part).double() for _, part in self._differences())
         gram = sum(parts, rows.new_zeros((), dtype=torch.float64)).cpu().numpy() / workers
-        self._scale, self._centring = float(gram.trace()), np.eye(workers) - 1 / workers
+        self.doubt = GRAM_ROUNDING * torch.finfo(rows.dtype).eps * float(gram.trace())
+        """How far off a forecast of Ξ² could be."""
+        self._centring = np.eye(workers) - 1 / workers
         self._both = np.hstack([self._centring, gram - gram.mean(0)])
         """E and EG side by side, where E W is the mixed rows minus their mean."""
 
@@ -46,14 +47,6 @@ class Leap:
                 ahead = matrix @ ahead
             yield _mean_square(ahead - self._both) / gap**2
             self._both = ahead
-
-    def at_most(self, reading: float, gap: float) -> float:
-        """What that reading could be once the rows are mixed, given their rounding."""
-        eps = torch.finfo(self._rows.dtype).eps
-        of_gram = GRAM_ROUNDING * eps * self._scale / gap**2
-        of_rows = eps * float(self._rows[0].norm()) / gap
-        distance = math.sqrt(reading + of_gram) + of_rows
-        return distance * distance
 
     def take(self) -> None:
         """Mix the rows, up to the latest reading."""

@@ -1,9 +1,8 @@
-"""Targets relative to the peaks of an uncontrolled run."""
+"""Targets relative to the peaks of a run without extra rounds."""
 
 import math
 from bisect import bisect_right
 
-from dsgd.errors import InputError
 from dsgd.settings import Experiment
 
 
@@ -25,17 +24,16 @@ class Peaks:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
         self._squares = [0.0] * experiment.optimizer.phases
+        self.diverged = False
 
     def observe(self, state: int, distance_sq: float) -> None:
         if not math.isfinite(distance_sq):
-            raise InputError(
-                f"control.peak_fraction: the uncontrolled pilot run diverged at step {state}, so "
-                "it has no peak. Lower optimizer.lr, or set control.gamma instead."
-            )
+            self.diverged, distance_sq = True, math.inf
         phase = self._experiment.optimizer.phase_at(state - 1, self._experiment.steps)
         self._squares[phase] = max(self._squares[phase], distance_sq)
 
     def targets(self) -> tuple[float | None, ...]:
-        """None for a phase in which the workers never part."""
+        """None for a phase in which the workers never part, or diverge."""
         fraction = self._experiment.control.peak_fraction or 0.0
-        return tuple(fraction * math.sqrt(square) or None for square in self._squares)
+        peaks = map(math.sqrt, self._squares)
+        return tuple(fraction * peak if 0 < peak < math.inf else None for peak in peaks)

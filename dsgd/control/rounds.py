@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from dsgd.control.checks import LEAST_GAP
@@ -12,9 +13,12 @@ from dsgd.control.leap import Leap
 from dsgd.memory import parameter_count
 from dsgd.problem import Problem
 from dsgd.topology import Topology, spectral_gap
-from dsgd.training.consensus import mean_distance_sq, mean_row
+from dsgd.training.consensus import consensus_distance_sq, mean_distance_sq, mean_row
 from dsgd.training.exchange import Exchange
 from dsgd.training.gossip import Gossip
+
+SUM_ROUNDING = 16
+"""The error of a reading, as a multiple of the precision."""
 
 
 @dataclass(frozen=True)
@@ -37,22 +41,44 @@ class ExtraRounds:
             self._gaps = [max(spectral_gap(topology.starting_at(t)), LEAST_GAP) for t in turns]
         self._topology, self._leaps = topology, len(exchange.ranges) == 1 and _suits_leaps(problem)
 
-    def settle(self, rows: Tensor, gossip: Gossip, target: float) -> Settled:
-        """Mix until the reading is at most target², or the cap binds."""
-        done, limit = 0, target * target
-        if self._leaps:
-            gap = self._gaps[gossip.turn]
-            leap = Leap(rows, self._topology.starting_at(gossip.turn).matrices)
-            readings = leap.local_readings(gap) if self._local else leap.exact_readings()
-            forecast = self._until(readings, limit, self._cap)
-            if done := forecast.rounds:
-                leap.take()
-                gossip.count_rounds(done, rows)
-            if leap.at_most(forecast.distance_sq, gap) <= limit:
-                return forecast  # otherwise it is a close call, and the rows themselves decide
-        readings = (self._local_readings if self._local else self._exact_readings)(rows, gossip)
-        rest = self._until(readings, limit, self._cap - done)
-        return Settled(done + rest.rounds, rest.distance_sq)
+    def settle(self, rows: Tensor, scratch: Tensor, gossip: Gossip, target: float) -> Settled:
+        """Mix until the reading is at most target², the cap binds, or only rounding is left."""
+        exchange, eps = self._exchange, torch.finfo(rows.dtype).eps
+        # Storing the mixed weights moves them by less than this, so aim that far inside.
+        rounding = eps * exchange.total(float(rows[0].norm())) / len(exchange.ranges)
+        inside = target * (1 - SUM_ROUNDING * eps) - rounding
+        limit = max(inside, rounding) * max(inside, rounding)
+        settled, doubt = (
+            self._leap(rows, gossip, limit) if self._leaps else (Settled(0, math.inf), 0)
+        )
+        if not settled.distance_sq + doubt <= limit:
+            rest = self._mix(rows, scratch, gossip, limit, self._cap - settled.rounds)
+            settled = Settled(settled.rounds + rest.rounds, rest.distance_sq)
+        if inside < rounding:
+            return Settled(settled.rounds, consensus_distance_sq(rows, exchange))
+        return settled
+
+    def _leap(self, rows: Tensor, gossip: Gossip, limit: float) -> tuple[Settled, float]:
+        """Also returns how far off the forecast reading could be."""
+        gap, leap = self._gaps[gossip.turn], Leap(rows, self._topology.starting_at(gossip.turn))
+        readings = leap.local_readings(gap) if self._local else leap.exact_readings()
+        forecast = self._until(readings, limit, self._cap)
+        if forecast.rounds:
+            leap.take()
+            gossip.count_rounds(forecast.rounds, rows)
+        return forecast, leap.doubt / gap**2
+
+    def _mix(
+        self, rows: Tensor, offsets: Tensor, gossip: Gossip, limit: float, cap: int
+    ) -> Settled:
+        """Round by round, on offsets from the mean: rounding would make whole weights drift."""
+        mean = mean_row(rows, self._exchange).to(rows.dtype)
+        torch.sub(rows, mean, out=offsets)
+        readings = (self._local_readings if self._local else self._exact_readings)(offsets, gossip)
+        settled = self._until(readings, limit, cap)
+        if settled.rounds:
+            torch.add(offsets, mean, out=rows)
+        return settled
 
     def _until(self, readings: Iterator[float], limit: float, cap: int) -> Settled:
         rounds, reading = 0, next(readings)
@@ -60,22 +86,22 @@ class ExtraRounds:
             rounds, reading = rounds + self._stride, next(readings)
         return Settled(rounds, reading)
 
-    def _exact_readings(self, rows: Tensor, gossip: Gossip) -> Iterator[float]:
+    def _exact_readings(self, offsets: Tensor, gossip: Gossip) -> Iterator[float]:
         """Ξ² now, and after each further round."""
-        mean = mean_row(rows, self._exchange)  # no round moves it
+        origin = torch.zeros_like(offsets[0])
         while True:
-            yield mean_distance_sq(rows, mean, self._exchange)
-            gossip.mix(rows)
+            yield mean_distance_sq(offsets, origin, self._exchange)
+            gossip.mix(offsets)
 
-    def _local_readings(self, rows: Tensor, gossip: Gossip) -> Iterator[float]:
+    def _local_readings(self, offsets: Tensor, gossip: Gossip) -> Iterator[float]:
         """(Θ / (1 − λ))² ≥ Ξ², with Θ the distance that the next round would move the workers."""
-        gap, ahead, look = self._gaps[gossip.turn], rows.clone(), copy(gossip)
+        gap, ahead, look = self._gaps[gossip.turn], offsets.clone(), copy(gossip)
         while True:
             for _ in range(self._stride):
                 look.mix(ahead)
-            yield mean_distance_sq(ahead, rows, self._exchange) / gap**2
-            rows.copy_(ahead)
-            gossip.count_rounds(self._stride, rows)
+            yield mean_distance_sq(ahead, offsets, self._exchange) / gap**2
+            offsets.copy_(ahead)
+            gossip.count_rounds(self._stride, offsets)
 
 
 def _suits_leaps(problem: Problem) -> bool:

@@ -1,4 +1,4 @@
-"""A module's plain Python attributes, such as a counter that its `forward` keeps."""
+"""The plain Python attributes of users' objects, such as a counter that `forward` keeps."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,22 +6,25 @@ from typing import Any
 
 from torch import nn
 
-Attributes = dict[nn.Module, dict[str, Any]]
+Attributes = list[tuple[dict[str, Any], dict[str, Any]]]
+"""Each object's own dictionary, with a shallow copy of it."""
 
 
-def attributes_of(module: nn.Module) -> Attributes:
-    return {layer: dict(vars(layer)) for layer in module.modules()}
+def attributes_of(*owners: object) -> Attributes:
+    """Of a module, also those of all its layers."""
+    parts = (p for o in owners for p in (o.modules() if isinstance(o, nn.Module) else [o]))
+    return [(own, dict(own)) for own in (getattr(part, "__dict__", {}) for part in parts)]
 
 
 def restore_attributes(saved: Attributes) -> None:
-    for layer, before in saved.items():
-        vars(layer).clear()
-        vars(layer).update(before)
+    for own, before in saved:
+        own.clear()
+        own.update(before)
 
 
 @contextmanager
-def preserved_attributes(module: nn.Module) -> Iterator[Attributes]:
-    saved = attributes_of(module)
+def preserved_attributes(*owners: object) -> Iterator[Attributes]:
+    saved = attributes_of(*owners)
     try:
         yield saved
     finally:

@@ -147,6 +147,11 @@ class Network:
         return Network, (self._build, self.module)
 
 
+def has_hooks(module: nn.Module) -> bool:
+    slots = (item for layer in module.modules() for item in vars(layer).items())
+    return any(hooks for name, hooks in slots if name.endswith("_hooks"))
+
+
 def _rebuilt(build: Callable[[], nn.Module], state: dict[str, Tensor]) -> Network:
     network = Network(build)
     network.loaded({name: tensor.clone() for name, tensor in state.items()})

@@ -30,7 +30,7 @@ class ControlSettings(Section):
     scale: float = setting(
         DEFAULT_SCALE,
         POSITIVE,
-        "The adaptive target is this × the learning rate × the average gradient norm.",
+        "The adaptive target is this × the average length of a worker's update, η‖G‖.",
     )
     peak_fraction: float | None = setting(
         None,

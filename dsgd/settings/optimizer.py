@@ -47,6 +47,8 @@ class OptimizerSettings(Section):
     warmup: float = setting(0.0, rules.TIME, "The rate rises linearly until this time.")
 
     def check(self) -> None:
+        if self.peak_lr > 1e38:
+            raise InputError(f"optimizer.lr: {self.lr:g} is beyond float32. Use a smaller rate.")
         if self.name != "sgd" and self.momentum:
             raise InputError(
                 f"optimizer.momentum: {self.name} has none. Set optimizer.betas, or optimizer=sgd."
@@ -66,6 +68,11 @@ class OptimizerSettings(Section):
         if self.lr is not None:
             return self.lr
         return 0.1 if self.name == "sgd" else 0.001
+
+    @property
+    def is_plain(self) -> bool:
+        """Then a step is the rate times the gradient."""
+        return self.name == "sgd" and not (self.momentum or self.weight_decay or self.clip_norm)
 
     @property
     def phases(self) -> int:

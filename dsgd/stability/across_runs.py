@@ -81,6 +81,8 @@ def uniform(runs: Iterable[Any]) -> Uniform:
     rows = _paired([run.at() for run in twins])
     if len({int(row["seed"][0]) for row in rows}) < len(rows):
         raise InputError("seed: two of the runs have the same one. Give each run its own.")
+    if len({int(row["method_crc"][0]) for row in rows}) > 1:
+        raise InputError("seed: the runs differ in other settings too, such as steps or the graph.")
     probes = [run.probes for run in twins if run.probes is not None]
     if len(probes) < len(twins):
         raise InputError("steps: a run stopped early. Uniform stability needs finished runs.")

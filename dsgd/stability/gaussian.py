@@ -16,7 +16,13 @@ from dsgd.errors import InputError, suggest
 from dsgd.problem import Problem
 from dsgd.training.rows import RowLayout
 
-STATISTICS = ("skewness", "excess_kurtosis", "ks_distance", "worker_correlation")
+STATISTICS = (
+    "skewness",
+    "excess_kurtosis",
+    "ks_distance",
+    "worker_ks_distance",
+    "worker_correlation",
+)
 MAX_VALUES = 2**19
 """Of one pair, over all workers. A larger layer gives a fixed random sample of its coordinates."""
 MAX_POOLED = 2**18
@@ -42,12 +48,14 @@ def is_wanted(problem: Problem) -> bool:
 
 def chosen_layer(problem: Problem) -> tuple[str, list[str]]:
     """Its name, and its trainable parameters."""
-    layer, names = problem.experiment.stability.gaussian, list(problem.network.trainable)
-    if not isinstance(layer, str):
-        layer = names[-1].rpartition(".")[0] or names[-1]
-    if chosen := [name for name in names if f"{name}.".startswith(f"{layer}.")]:
-        return layer, chosen
+    named = problem.network.module.named_parameters(remove_duplicate=False)
+    own_names = {parameter: name for name, parameter in problem.network.trainable.items()}
+    names = {name: own_names[p] for name, p in named if p.requires_grad}  # tied ones have several
     layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
+    layer = problem.experiment.stability.gaussian
+    layer = layer if isinstance(layer, str) else layers[-1]
+    if chosen := [own for name, own in names.items() if f"{name}.".startswith(f"{layer}.")]:
+        return layer, list(dict.fromkeys(chosen))
     shown = ", ".join(layers if len(layers) <= 12 else [*layers[:6], "...", *layers[-6:]])
     raise InputError(
         f"stability.gaussian: the model has no trainable layer {layer!r}."
@@ -86,16 +94,15 @@ class Layer:
             return
         values = np.sort((differences - differences.mean()).ravel() / differences.std())
         squares = values * values
-        above = ndtr(values) - np.arange(len(values)) / len(values)
-        ks_distance = max(above.max(), 1 / len(values) - above.min())
         skewness, kurtosis = (squares * values).mean(), (squares * squares).mean() - 3
-        self._rows.append([skewness, kurtosis, ks_distance, self._correlate(differences)])
+        self._rows.append([skewness, kurtosis, _ks_distance(values), *self._by_worker(differences)])
         kept = min(self._share, len(values))  # evenly spaced ranks keep the distribution's shape
         ranks = (np.arange(kept) + 0.5) * len(values) / kept
         self._values.append(values[ranks.astype(int)].astype(np.float32))
 
-    def _correlate(self, differences: np.ndarray) -> float:
-        """The mean correlation between two workers whose weights differ from the base's."""
+    def _by_worker(self, differences: np.ndarray) -> tuple[float, float]:
+        """Of the workers that differ from the base, each standardized alone: the KS distance,
+        and the mean correlation between two of them."""
         units = torch.from_numpy(differences - differences.mean(1, keepdims=True))
         norms = units.norm(dim=1, keepdim=True)
         units, reached = units / norms.where(norms > 0, 1), (norms > 0).double()
@@ -103,9 +110,12 @@ class Layer:
         self._products += (units[shown] @ units[shown].T).numpy()
         self._counts += (reached[shown] @ reached[shown].T).numpy()
         count = float(reached.sum())
-        if count < 2:
-            return math.nan
-        return (float(units.sum(0).square().sum()) - count) / (count * (count - 1))
+        values = units[reached[:, 0] > 0].numpy().ravel() * math.sqrt(units.shape[1])
+        products = float(units.sum(0).square().sum()) - count
+        return (
+            _ks_distance(np.sort(values)) if count else math.nan,
+            products / (count * (count - 1)) if count > 1 else math.nan,
+        )
 
     def check(self) -> GaussianCheck:
         columns = np.array(self._rows).reshape(-1, len(STATISTICS)).T
@@ -115,3 +125,9 @@ class Layer:
             np.concatenate(self._values),
             self._products / np.where(self._counts > 0, self._counts, np.nan),
         )
+
+
+def _ks_distance(ordered: np.ndarray) -> float:
+    """From the standard normal. Importing scipy.stats for this would take a second."""
+    above = ndtr(ordered) - np.arange(len(ordered)) / len(ordered)
+    return float(max(above.max(), 1 / len(ordered) - above.min()))

@@ -1,6 +1,7 @@
 """Comparing each twin with the base run, inside the cohorts."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -42,16 +43,21 @@ def measure_twins(
     values["control_capped"] = np.full(twins, tally.capped)
     last = step == experiment.steps
     differences = np.zeros((twins, len(pairs.probes)), np.float32) if last else None
-    total = torch.zeros_like(cohort.weights) if experiment.stability.bounds else None
+    total = cohort.scratch().zero_() if experiment.stability.bounds else None
     squares = np.zeros(len(cohort.workers))
     layer = gaussian.Layer(problem, cohort.models.layout) if gaussian.is_wanted(problem) else None
 
-    def losses(examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    untouched = partial(preserved_attributes, *problem.user_objects)
+
+    def losses(examples: np.ndarray) -> tuple[np.ndarray, list[float]]:
         """The consensus model's, on the probes and on these training examples."""
-        with preserved_attributes(problem.network.module):
+        with untouched():
             evaluator.load_consensus()
-            on_probes = evaluator.validation_losses()[pairs.probes]
-            return on_probes, np.array([float(evaluator.training_loss(i)) for i in examples])
+            on_probes, on_examples = evaluator.probe_losses(), []
+            for example in examples:
+                with untouched():
+                    on_examples.append(float(evaluator.training_loss(example)))
+        return on_probes, on_examples
 
     if len(parted):
         base_on_probes, base_on_removed = losses(pairs.positions[parted])

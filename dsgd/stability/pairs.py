@@ -1,17 +1,21 @@
 """Which example each twin replaces, with what, and when that first matters."""
 
+import json
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 from torch.utils._pytree import tree_leaves
 
-from dsgd import randomness
+from dsgd import lookup, randomness
 from dsgd.data.examples import Examples
 from dsgd.data.sampling import Indices, first_draws
 from dsgd.errors import InputError
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
+
+METHOD = ("workers", "batch_size", "model", "loss", "topology", "algorithm", "optimizer", "control")
+DATA_METHOD = ("normalize", "partition", "sampling")
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,11 @@ class Pairs:
     forks: Indices
     """The last state that a twin shares with the base run; `steps` if they never part."""
     probes: Indices
-    """The evaluated validation examples that are nobody's replacement."""
+    """The evaluated validation examples that cannot be a replacement."""
     data_crc: int
     """Tells whether the indices of two runs mean the same examples."""
+    method_crc: int
+    """Tells whether two runs train in the same way, but for their seeds."""
 
     def steps_by(self, step: int) -> int:
         """The updates that the twins together have made when the base run has made `step`."""
@@ -46,14 +52,14 @@ def draw_pairs(
     positions = (randomness.hashed(seed, Purpose.REPLACED, twins) % size).astype(np.int64)
     source, replacements, probes = "train", positions, np.sort(evaluated)
     if experiment.stability.replacement == "held_out":
-        # Half of the held-out set is kept back, so that any number of twins leaves probes.
+        # From a fixed half, so that any number of twins has the same probes.
         pool = randomness.permutation(seed, Purpose.REPLACEMENTS, held_out)[: -(-held_out // 2)]
         source, replacements = "val", pool[twins % len(pool)]
-        probes = np.setdiff1d(evaluated, replacements)
+        probes = np.setdiff1d(evaluated, pool)
     if not len(probes):
         raise InputError(
-            "stability.twins: every evaluated validation example is a replacement, which leaves "
-            "none to compare the models on. Hold out more, or raise eval.max_examples."
+            "stability.twins: every evaluated validation example may be a replacement, which "
+            "leaves none to compare the models on. Hold out more, or raise eval.max_examples."
         )
 
     owners = np.empty(size, np.int64)
@@ -64,10 +70,18 @@ def draw_pairs(
         own = workers == worker
         first = first_draws(positions[own], worker, shards[worker], *stream)
         forks[own] = first // experiment.batch_size
-    return Pairs(positions, replacements, source, workers, forks, probes, _checksum(splits))
+    checksums = _data_checksum(splits), _method_checksum(experiment)
+    return Pairs(positions, replacements, source, workers, forks, probes, *checksums)
 
 
-def _checksum(splits: dict[str, Examples]) -> int:
+def _method_checksum(experiment: Experiment) -> int:
+    settings = experiment.to_dict()
+    method = [settings[key] for key in METHOD] + [settings["data"][key] for key in DATA_METHOD]
+    text = json.dumps(method, default=lambda v: lookup.describe(v) if callable(v) else None)
+    return zlib.crc32(text.encode())
+
+
+def _data_checksum(splits: dict[str, Examples]) -> int:
     crc = 0
     for part in (splits["train"], splits["val"]):
         for array in tree_leaves((part.inputs, part.targets)):

@@ -67,7 +67,7 @@ class Twins:
                 names, *rows = filter(None, csv.reader(file))
             columns = dict(zip(names, np.array(rows, float).T, strict=True))
             whole = {k: v.astype(np.int64) for k, v in columns.items() if k not in MEASURES}
-            if missing := {"step", "seed", *PAIR, *MEASURES} - set(columns):
+            if missing := {"step", "seed", "method_crc", *PAIR, *MEASURES} - set(columns):
                 raise ValueError(f"it has no column {min(missing)}")
             if not (path := path.with_name(PROBES_FILE)).exists():
                 return cls(columns | whole)

@@ -9,15 +9,15 @@ from torch.utils._pytree import tree_leaves
 
 from dsgd import randomness
 from dsgd.models.attributes import preserved_attributes
+from dsgd.models.network import has_hooks
 from dsgd.stacked.rules import Unsupported
 
 
 def trace(module: nn.Module) -> fx.Graph:
-    for layer in module.modules():
-        if any(hooks for name, hooks in vars(layer).items() if name.endswith("_hooks")):
-            raise Unsupported("hooks")
-        if "forward" in vars(layer):
-            raise Unsupported("a replaced forward method")
+    if has_hooks(module):
+        raise Unsupported("hooks")
+    if any("forward" in vars(layer) for layer in module.modules()):
+        raise Unsupported("a replaced forward method")
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters()):
         raise Unsupported("gradient hooks")
     tracer = _Tracer()
@@ -27,8 +27,8 @@ def trace(module: nn.Module) -> fx.Graph:
     with preserved_attributes(module) as attributes:  # tracing may leave its proxies behind
         with _NoRealTensors():
             graph = tracer.trace(module)
-        for layer, before in attributes.items():
-            if any(before.get(name) is not value for name, value in vars(layer).items()):
+        for own, before in attributes:
+            if any(before.get(name) is not value for name, value in own.items()):
                 raise Unsupported("a forward pass that sets attributes")
     if randomness.globals_fingerprint() != draws:
         raise Unsupported("random draws in Python")

@@ -9,13 +9,15 @@ import numpy as np
 from dsgd import lookup
 from dsgd.memory import parameter_count
 from dsgd.problem import Problem
+from dsgd.stability.gaussian import chosen_layer
 from dsgd.theory.extremes import Extremes
 
 OF_THE_RUN = ("theorem1", "corollary2", "theorem4", "corollary5")
 """Lemma 3 is evaluated on the measured stability, so it assumes nothing about the training."""
 MAX_CORRELATION = 0.1
 MAX_KS_DISTANCE = 0.05
-"""The paper has no thresholds for its two statistical assumptions. These are ours."""
+MAX_MISFIT = 2
+"""The paper has no thresholds for these assumptions. These are ours."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,13 @@ def of_the_run(
     """After `len(rates)` steps. A statistic that is undefined fails no condition."""
     workers, steps = problem.experiment.workers, len(rates)
     smoothness, alpha, growth, mu0, correlation = (
-        metrics[f"theory/{name}"] for name in ("L", "alpha", "C", "mu0", "worker_correlation")
+        metrics[f"theory/{name}"] for name in ("L", "alpha", "C", "mu0", "correlation")
     )
     high, low = (float(rates.max()), float(rates.min())) if steps else (0.0, 0.0)
     rises = int((np.diff(rates) > 0).sum())
-    ks_distance, consensus = metrics["gaussian/ks_distance"], metrics["stability/consensus"]
+    ks_distance, consensus = metrics["gaussian/worker_ks_distance"], metrics["stability/consensus"]
+    coordinates = sum(problem.network.trainable[name].numel() for name in chosen_layer(problem)[1])
+    ks_limit = MAX_KS_DISTANCE + 1 / math.sqrt(coordinates)  # a small sample is far by chance
     size = workers * parameter_count(problem) * mu0 * mu0
     limit = (1 - 2 / workers) / (2 * smoothness) if smoothness else math.inf
 
@@ -78,11 +82,18 @@ def of_the_run(
     yield Condition(
         "nonnegative_loss", not least_loss < 0, "f ≥ 0", f"{least_loss:.3g}", everything
     )
+    yield Condition(
+        "power_law",
+        not metrics["theory/L_misfit"] > MAX_MISFIT,
+        "gradients change as L‖w − v‖^α",
+        f"jumps of {metrics['theory/L_misfit']:.3g}× that",
+        everything,
+    )
     yield Condition("non_increasing_rate", not rises, "η never rises", f"{rises} rises")
     yield Condition(
         "gaussian_differences",
-        not ks_distance > MAX_KS_DISTANCE,
-        f"Gaussian Δ (KS distance ≤ {MAX_KS_DISTANCE})",
+        not ks_distance > ks_limit,
+        f"Gaussian Δ (KS distance ≤ {ks_limit:.2g})",
         f"{ks_distance:.3g}",
     )
     yield Condition(

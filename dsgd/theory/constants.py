@@ -47,19 +47,29 @@ def spread(
     )
 
 
-def holder_fit(distances: ArrayLike, gradient_distances: ArrayLike) -> tuple[float, float]:
-    """(L, α) from [examples, moves] of ‖w − v‖ and of ‖∇f(w; z) − ∇f(v; z)‖.
+@dataclass(frozen=True)
+class HolderFit:
+    smoothness: float
+    """L, the largest ratio seen, and so an underestimate."""
+    alpha: float
+    misfit: float = 1.0
+    """How many times that ratio is its own example's smallest. A ReLU's kink makes it large."""
 
-    α is the slope of log on log within examples, and L the largest ratio, so an underestimate.
+
+def holder_fit(distances: ArrayLike, gradient_distances: ArrayLike) -> HolderFit:
+    """From [examples, moves] of ‖w − v‖ and of ‖∇f(w; z) − ∇f(v; z)‖.
+
+    α is the slope of log on log within examples, or 1 if the moves give none.
     """
     x, y = np.asarray(distances, float), np.asarray(gradient_distances, float)
     usable = ((x > 0) & (y > 0) & np.isfinite(x + y)).all(1)
-    alpha = 1.0
-    if usable.any():
-        run, rise = (np.log(v[usable]) - np.log(v[usable]).mean(1, keepdims=True) for v in (x, y))
-        slope = np.clip((run * rise).sum() / (run * run).sum(), 0, 1)
-        alpha = round(slope * ALPHA_STEPS) / ALPHA_STEPS
-    return float((y[x > 0] / x[x > 0] ** alpha).max(initial=0)), alpha
+    run, rise = (np.log(v[usable]) - np.log(v[usable]).mean(1, keepdims=True) for v in (x, y))
+    slope = (run * rise).sum() / (run * run).sum() if run.any() else 1.0
+    alpha = round(float(np.clip(slope, 0, 1)) * ALPHA_STEPS) / ALPHA_STEPS
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.where(x > 0, y / x**alpha, 0)
+        steepest = ratios[ratios.max(1).argmax()]
+        return HolderFit(float(steepest.max()), alpha, float(steepest.max() / steepest.min()))
 
 
 def phi(gradient_norms: ArrayLike, examples: int) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """What the bounds need to know about single examples' gradients."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dsgd import losses, randomness
+from dsgd.models.network import has_hooks
 from dsgd.problem import Problem
 from dsgd.training.evaluation import Evaluator
 from dsgd.training.exchange import Exchange
@@ -33,7 +35,7 @@ def measure_gradients(
     problem: Problem, models: Models, evaluator: Evaluator, exchange: Exchange
 ) -> GradientReadings:
     """At the consensus model, in eval mode. A joint call of all cohorts."""
-    experiment, parameters = problem.experiment, models.parameters
+    experiment = problem.experiment
     centre = evaluator.load_consensus().to(models.weights.dtype)
     row = centre.clone()
     models.bind(models.layout.views(row), dict(problem.network.module.named_buffers()))
@@ -42,11 +44,11 @@ def measure_gradients(
         # cuDNN's recurrent layers have no backward pass in eval mode.
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
             loss = evaluator.training_loss(example, autocast=False)
-            if not loss.requires_grad:
-                return torch.zeros_like(row)
-            found = torch.autograd.grad(loss, [*parameters.values()], materialize_grads=True)
-        dense = {name: part.to_dense() for name, part in zip(parameters, found, strict=True)}
-        return models.layout.pack(dense, like=row)
+            if loss.requires_grad:
+                loss.backward()
+        found = torch.empty_like(row)
+        models.take_gradients(models.layout.views(found))
+        return found
 
     def moved(example: int) -> list[list[float]]:
         """(‖w − v‖, ‖∇f(w) − ∇f(v)‖) for each move, then the gradient's norm at 0."""
@@ -60,7 +62,11 @@ def measure_gradients(
             changes = row - centre, gradient(example) - start
             readings.append([float(change.norm()) for change in changes])
         row.zero_()
-        return [*readings, [0.0, float(gradient(example).norm())]]
+        try:
+            at_zero = float(gradient(example).norm())
+        except Exception:  # only α = 0 needs it, and a model may be undefined there
+            at_zero = math.inf
+        return [*readings, [0.0, at_zero]]
 
     purpose, size = randomness.Purpose.GRADIENT_SAMPLE, len(problem.splits["train"])
     order = randomness.permutation(experiment.data_seed, purpose, size)
@@ -80,6 +86,8 @@ def linear_smoothness(problem: Problem) -> float | None:
     layers = list(module) if type(module) is nn.Sequential else [module]
     kinds = [type(layer) for layer in layers]
     if kinds not in ([nn.Linear], [nn.Flatten, nn.Linear]) or not problem.objective.is_built_in:
+        return None
+    if problem.network.frozen or has_hooks(module):
         return None
     linear, inputs = layers[-1], problem.trial_batch(1)[0]
     assert isinstance(linear, nn.Linear)

@@ -96,7 +96,7 @@ class BoundsLog:
             "K_sq": run.peak_sq,
             "C": bounds.growth(k, lr),
             "risk": measured[-1],
-            "worker_correlation": evaluation.twins.spread.correlation,
+            "correlation": evaluation.twins.spread.correlation,
             "theorem1": bounds.theorem1(k, self._rates, risks),
             "corollary2": bounds.corollary2(k, lr, risk),
             "lemma3": bounds.lemma3(k, metrics["stability/distributed"]),
@@ -129,10 +129,11 @@ class BoundsLog:
 
     def _constants(self, gradient_norms: np.ndarray) -> tuple[Constants, dict[str, float]]:
         problem, spreads = self._problem, self._spreads
-        smoothness, alpha = self._exact_smoothness, 1.0
-        if smoothness is None:
+        if self._exact_smoothness is None:
             moves = np.concatenate(self._distances), np.concatenate(self._gradient_distances)
-            smoothness, alpha = constants.holder_fit(*moves)
+            fit = constants.holder_fit(*moves)
+        else:
+            fit = constants.HolderFit(self._exact_smoothness, alpha=1.0)
         examples = len(problem.splits["train"])
         phi, phi_error = constants.phi(gradient_norms, examples)
         sigma_sq = np.max([found.sigma_sq for found in spreads], initial=0)
@@ -141,15 +142,16 @@ class BoundsLog:
             workers=problem.experiment.workers,
             examples=examples,
             spectral_gap=self._gap,
-            smoothness=smoothness,
-            alpha=alpha,
+            smoothness=fit.smoothness,
+            alpha=fit.alpha,
             spread=float(parameter_count(problem) * (sigma_sq + mu_sq)),
             phi=phi,
             gradient_at_zero=float(self._gradient_at_zero),
         )
         return k, {
-            "L": smoothness,
-            "alpha": alpha,
+            "L": fit.smoothness,
+            "L_misfit": fit.misfit,
+            "alpha": fit.alpha,
             "sigma": math.sqrt(sigma_sq),
             "mu": math.sqrt(mu_sq),
             "mu0": math.sqrt(min((found.least_mu_sq for found in spreads), default=0)),

@@ -21,6 +21,10 @@ class Cohort:
         """Updates made so far."""
         self.loss = torch.zeros((), device=device)
         """The sum of the workers' losses on their latest batches."""
+        self.gradient_norms = self.direction_norms = torch.zeros(len(workers), device=device)
+        """Each worker's latest ‖G‖ and ‖U‖/η, if adaptive control or the bounds need them."""
+        adaptive = experiment.control.is_on and experiment.control.is_adaptive
+        self._takes_norms = adaptive or experiment.stability.bounds
 
         program = compile_program(problem) if device.type == "cpu" else None
         self.is_stacked = program is not None
@@ -60,9 +64,9 @@ class Cohort:
         state = {f"state/{name}": rows for name, rows in self._state.items()}
         return {"weights": self.weights} | buffers | state
 
-    def direction_norms(self) -> Tensor:
-        """‖U‖/η of each worker's latest step, which for plain SGD is its gradient's norm."""
-        return torch.linalg.vector_norm(self._gradient.rows, dim=1)
+    def scratch(self) -> Tensor:
+        """Memory shaped like the weights, which is free between steps."""
+        return self._gradient.rows
 
     def gradient(self) -> Gradient:
         """Each worker's gradient on this step's batch. The next call overwrites it."""
@@ -72,11 +76,15 @@ class Cohort:
             experiment.seed, randomness.Purpose.FORWARD, first, len(self.workers)
         )
         self.loss = self._gradients.compute(self._sampler.batch(self.step), seeds).sum()
+        if self._takes_norms:
+            self.gradient_norms = self.direction_norms = self._gradient.rows.norm(dim=1)
         return self._gradient
 
     def update_from(self, gradient: Gradient) -> Update:
         """The optimizer's step at the current weights. It takes over the gradient's memory."""
         self._optimizer.redirect(gradient, self.weights)
+        if self._takes_norms and not self._experiment.optimizer.is_plain:
+            self.direction_norms = gradient.rows.norm(dim=1)
         return Update(gradient.rows, self.lr)
 
     def local_update(self) -> Update:

@@ -37,12 +37,13 @@ class Evaluator:
         self._device = models.weights.device
         experiment = problem.experiment
         self._batches = {split: problem.batches(split, self._device) for split in problem.splits}
+        self._batches["own"] = cohort.batches  # the training set of the run in the cohort
         self._first_seed = randomness.seeds(experiment.seed, Purpose.EVALUATION)[0]
         orders = {name: evaluation_order(experiment, part) for name, part in problem.splits.items()}
         # Small examples go in large batches. The rest fit in memory wherever a training step does.
         values = sum(array[0].size for array in tree_leaves(problem.splits["train"].inputs))
         small = 0 if problem.input_format.token_ids else min(1024, 2**19 // values)
-        size = max(experiment.batch_size, small)
+        size = self._size = max(experiment.batch_size, small)
         self._chunks = {
             split: _chunks(np.sort(order[: experiment.eval.max_examples]), size)
             for split, order in orders.items()
@@ -63,16 +64,15 @@ class Evaluator:
 
     def load_consensus(self) -> Tensor:
         """Make the module the consensus model, in eval mode. Returns its row, in float64."""
-        batches = self._shared("train", self._calibration)
+        batches = self._shared("own", self._calibration)
         return bind_consensus(self._models, self._exchange, lambda: [None for _ in batches])
 
-    def validation_losses(self) -> np.ndarray:
-        """The module's loss on each validation example, or NaN if it is not evaluated."""
-        chunks = self._chunks["val"]
-        parts = [losses.double().cpu().numpy() for *_, losses in self._shared("val", chunks)]
-        losses = np.full(len(self._problem.splits["val"]), np.nan)
-        losses[np.concatenate(chunks)] = np.concatenate(self._exchange.gather(parts))
-        return losses
+    def probe_losses(self) -> np.ndarray:
+        """The module's loss on each of the twins' probes."""
+        assert self._problem.pairs is not None
+        batches = self._shared("val", _chunks(self._problem.pairs.probes, self._size))
+        parts = [losses.double().cpu().numpy() for *_, losses in batches]
+        return np.concatenate(self._exchange.gather(parts))
 
     def training_loss(self, example: int, autocast: bool = True) -> Tensor:
         """The module's loss on one training example."""

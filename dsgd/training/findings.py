@@ -83,12 +83,19 @@ class Findings:
         if capped := [str(row.step) for row in steps if row.capped]:
             more = len(capped) - MAX_STEPS_NAMED
             log.warning(
-                "control.max_rounds stopped the rounds short of the target at step%s %s%s.",
+                "Control ended above its target at step%s %s%s. %s",
                 "s" * (len(capped) > 1),
                 ", ".join(capped[:MAX_STEPS_NAMED]),
                 f" and {more} more up to {capped[-1]}" * (more > 0),
+                self._cause([row for row in steps if row.capped]),
             )
         return {"control/gamma": steps[-1].gamma if steps and steps[-1].step == step else math.nan}
+
+    def _cause(self, capped: list[ControlledStep]) -> str:
+        cap = self._problem.experiment.control.max_rounds
+        if max(row.rounds for row in capped) > cap - self._problem.topology.period:
+            return f"control.max_rounds is {cap:,}."
+        return "That target is below the rounding of the weights."
 
     def _stability(self, step: int, readings: TwinReadings) -> dict[str, float]:
         experiment, pairs, self._latest = self._problem.experiment, self._problem.pairs, readings
@@ -106,6 +113,7 @@ class Findings:
                 "replacement": pairs.replacements if pairs.source == "val" else np.full(twins, -1),
                 "seed": np.full(twins, experiment.seed),
                 "data_crc": np.full(twins, pairs.data_crc),
+                "method_crc": np.full(twins, pairs.method_crc),
             },
         )
         metrics = summarized("stability", {name: readings.values[name] for name in MEASURES})

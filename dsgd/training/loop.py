@@ -1,5 +1,6 @@
 """The training loop: segments of steps, with evaluations between them."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ from dsgd.theory.report import BoundsReport
 from dsgd.training.findings import Columns, Findings
 from dsgd.training.trainer import Evaluation, Trainer, choose_device
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 SEGMENT_SECONDS = 0.5
@@ -30,7 +33,7 @@ CHECK_EVERY = 50
 class Cohorts(Protocol):
     """All of a run's workers: a `Trainer` in this process, or a group of actors."""
 
-    def advance_pilot(self, steps: int) -> None: ...
+    def advance_pilot(self, steps: int) -> bool: ...
     def advance(self, steps: int) -> float: ...
     def advance_twins(self, steps: int) -> None: ...
     def evaluate(self) -> Evaluation: ...
@@ -102,7 +105,9 @@ def run_loop(
     step, loss, training_seconds, diverged = 0, math.nan, 0.0, False
     started = time.perf_counter()
     while pace.steps < pilot:
-        pace.run(cohorts.advance_pilot, pilot - pace.steps)
+        *_, pilot_diverged = pace.run(cohorts.advance_pilot, pilot - pace.steps)
+        if pilot_diverged and pace.steps == pilot:
+            log.warning("The pilot run diverged. From that phase on, control has no target.")
         report(Progress("pilot", pace.steps, loss, pace.steps))
 
     while True:

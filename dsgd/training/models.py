@@ -44,5 +44,16 @@ class Models:
                     raise InputError(f"model: {name} changes its size in training, and must not.")
                 row.copy_(current.detach().reshape(row.shape))
 
+    def take_gradients(self, out: dict[str, Tensor]) -> list[bool]:
+        """Move the module's gradients to `out`. Returns which parameters had one."""
+        used = [parameter.grad is not None for parameter in self.parameters.values()]
+        for parameter, view in zip(self.parameters.values(), out.values(), strict=True):
+            if parameter.grad is None:
+                view.zero_()
+            else:
+                view.copy_(parameter.grad.to_dense())
+                parameter.grad = None
+        return used
+
     def buffers_of(self, rows: int | slice) -> dict[str, Tensor]:
         return {name: stacked[rows] for name, stacked in self.buffers.items()}

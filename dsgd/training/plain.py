@@ -28,7 +28,6 @@ class PlainGradients:
     def compute(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
         """Fill the gradient, and return each worker's loss."""
         models, problem = self._models, self._problem
-        parameters = list(models.parameters.values())
         losses, used = [], []
         for (weights, buffers, out), batch, seed in zip(self._workers, indices, seeds, strict=True):
             inputs, targets = self._batches.take(batch)
@@ -39,13 +38,7 @@ class PlainGradients:
             if loss.requires_grad:
                 loss.backward()
             models.keep_assignments(weights, buffers)
-            used.append([parameter.grad is not None for parameter in parameters])
-            for parameter, view in zip(parameters, out.values(), strict=True):
-                if parameter.grad is None:
-                    view.zero_()
-                else:
-                    view.copy_(parameter.grad.to_dense())
-                    parameter.grad = None
+            used.append(models.take_gradients(out))
             losses.append(loss.detach())
         self._used.copy_(torch.tensor(used))
         return torch.stack(losses)

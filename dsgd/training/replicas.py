@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dsgd import memory
 from dsgd.control.controller import ControlledStep, Controller, Tally
+from dsgd.errors import InputError
 from dsgd.models.attributes import Attributes, attributes_of, restore_attributes
 from dsgd.problem import Problem
 from dsgd.training.cohort import Cohort
@@ -37,7 +38,7 @@ class Replicas:
         device = cohort.weights.device
         self.gossip = Gossip(problem.topology, exchange, device)
         self.controller = Controller(problem, cohort, self.gossip, exchange)
-        self._key = BASE
+        self._key, self._arguments = BASE, self._algorithm_attributes()
         self._waiting: dict[int, _Counters] = {}
         share = len(cohort.workers) / problem.experiment.workers
         self.shelf = Shelf(
@@ -51,7 +52,7 @@ class Replicas:
     def step(self) -> ControlledStep | None:
         """Advance the run that is in the cohort."""
         controlled = None
-        if self._problem.experiment.control.is_on and self._key != PILOT:
+        if self._problem.experiment.control.is_on:
             controlled = self.controller.step(self._problem.algorithm)
         else:
             self._problem.algorithm.step(self.cohort, self.gossip)
@@ -96,6 +97,9 @@ class Replicas:
         assert weights is not None
         return weights
 
+    def _algorithm_attributes(self) -> str:
+        return repr(getattr(self._problem.algorithm, "__dict__", {}))
+
     def _park(self, key: int) -> None:
         self.shelf.put(key, self.cohort.tensors())
         self._waiting[key] = _Counters(
@@ -103,10 +107,15 @@ class Replicas:
             self.gossip.rounds,
             self.gossip.bytes,
             replace(self.controller.tally),
-            attributes_of(self._problem.network.module),
+            attributes_of(*self._problem.user_objects),
         )
 
     def _load(self, key: int) -> None:
+        if self._algorithm_attributes() != self._arguments:
+            raise InputError(
+                "algorithm: it changes its own attributes, which twins or a pilot run would share "
+                "with the base run. Use cohort.step, and keep the rest in cohort.state(name)."
+            )
         for name, tensor in self.cohort.tensors().items():
             stored = self.shelf.get(key, name)
             if stored is None:  # state that was first asked for after this run was put away

@@ -66,8 +66,8 @@ class Trainer:
             window = experiment.control.window(experiment.steps)
             self._extremes = Extremes(t_gamma=window.start - 1 if window else experiment.steps)
 
-    def advance_pilot(self, steps: int) -> None:
-        """Take steps of the uncontrolled run whose peaks set the targets. It comes first."""
+    def advance_pilot(self, steps: int) -> bool:
+        """Step the run whose peaks set the targets, which comes first. True if it has diverged."""
         with self._working():
             if self.cohort.step == 0:
                 self.replicas.start_pilot()
@@ -76,6 +76,7 @@ class Trainer:
                 self._peaks.observe(self.cohort.step, self._distance_sq())
             if self.cohort.step == pilot_steps(self._problem.experiment):
                 self.replicas.controller.targets = self._peaks.targets()
+        return self._peaks.diverged
 
     def advance(self, steps: int) -> float:
         """Step the base run. Returns this cohort's share of the last batches' mean loss."""
@@ -87,7 +88,7 @@ class Trainer:
                 if controlled := self.replicas.step():
                     self._controlled.append(controlled)
                 if self._extremes:
-                    norm = max(self._exchange.gather([float(self.cohort.direction_norms().max())]))
+                    norm = max(self._exchange.gather([float(self.cohort.gradient_norms.max())]))
                     gamma = controlled.gamma if controlled else 0.0
                     self._extremes.observe(self.cohort.step, self._distance_sq(), norm, gamma)
         return float(self.cohort.loss) / self._problem.experiment.workers
@@ -106,7 +107,7 @@ class Trainer:
     def evaluate(self) -> Evaluation:
         """Leaves the module as the base run's consensus model."""
         problem, replicas, evaluator = self._problem, self.replicas, self._evaluator
-        experiment, module = problem.experiment, problem.network.module
+        experiment = problem.experiment
         self.advance_twins(experiment.steps * len(self._forks))
         twins = gradients = None
         with self._working():
@@ -114,7 +115,7 @@ class Trainer:
                 twins = measure_twins(problem, replicas, evaluator, self._exchange)
             replicas.enter(BASE)
             # A model that counts its calls must train the same, whatever is measured.
-            with preserved_attributes(module):
+            with preserved_attributes(*problem.user_objects):
                 splits = list(problem.splits) if experiment.eval.workers else []
                 if experiment.stability.bounds:
                     gradients = measure_gradients(
@@ -123,7 +124,7 @@ class Trainer:
                     splits = splits or ["train"]
                 workers = {split: evaluator.score_workers(split) for split in splits}
             last = self.cohort.step == experiment.steps
-            with nullcontext() if last else preserved_attributes(module):
+            with nullcontext() if last else preserved_attributes(*problem.user_objects):
                 metrics = evaluator.evaluate() | replicas.counters()
         controlled, self._controlled = self._controlled, []
         extremes = self._extremes and replace(self._extremes)

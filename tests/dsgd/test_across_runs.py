@@ -65,6 +65,16 @@ def test_runs_that_are_not_paired_are_refused(seeds, function, changes, message)
         function(seeds[0], run(SETTINGS, {"seed": 1}, changes))
 
 
+def test_uniform_stability_needs_one_method(seeds):
+    with pytest.raises(InputError, match="differ in other settings too"):
+        uniform([seeds[0], run(SETTINGS, {"seed": 1, "topology": "star"})])
+
+
+def test_more_twins_leave_the_first_ones_as_they_were(seeds):
+    more = run(SETTINGS, {"stability.twins": 9})
+    assert compare(seeds[0], more, "hypothesis").interval == (0, 0)
+
+
 def test_uniform_stability_needs_different_seeds(seeds):
     for runs in (seeds[:1], seeds[:1] * 2):
         with pytest.raises(InputError, match="seed: "):

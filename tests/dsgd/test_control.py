@@ -176,7 +176,7 @@ def test_each_step_at_which_the_cap_binds_is_reported(fast_path, caplog):
     assert log["rounds"].tolist() == (3 * log["capped"]).tolist()
     assert ((log["distance_sq"] > log["gamma"] ** 2) == log["capped"]).all()
     assert result.metrics["control/capped"] == 7
-    assert "at steps 1, 2, 3, 4, 5, 11, 12." in caplog.text
+    assert "at steps 1, 2, 3, 4, 5, 11, 12. control.max_rounds is 3." in caplog.text
 
 
 def swapping(workers):
@@ -190,10 +190,48 @@ def test_a_graph_that_cannot_mix_is_refused(topology):
         problem_of({"topology": topology, "workers": 2, "control.t_gamma": 0})
 
 
-def test_a_diverged_pilot_is_explained():
+def test_a_diverged_pilot_leaves_the_run_to_diverge(caplog):
     settings = {"data": user_models.least_squares, "optimizer.lr": 1e6, "steps": 200}
-    with pytest.raises(InputError, match="pilot run diverged"):
-        run(settings, {"control": {"t_gamma": 0, "peak_fraction": 0.5}})
+    assert run(settings, {"control": {"t_gamma": 0, "peak_fraction": 0.5}}).status == "diverged"
+    assert "pilot run diverged" in caplog.text
+
+
+def test_the_pilot_averages_outside_the_window_too():
+    control = {"t_gamma": 5, "until": 10, "outside": "average"}
+    free = run(BASE, {"control": control | {"gamma": [None] * 3}}).history
+    result = run(BASE, {"control": control | {"peak_fraction": 0.5}})
+    peak = max(row["consensus/distance_sq"] for row in free) ** 0.5
+    assert result.control["gamma"] == pytest.approx([peak / 2] * 5)
+    assert result.metrics["control/rounds"] > 0
+
+
+@pytest.mark.parametrize("measure", ["exact", "local"])
+@pytest.mark.parametrize("gamma", [1e-5, 1e-6])
+def test_thousands_of_float32_rounds_keep_the_mean_and_reach_the_target(measure, gamma):
+    settings = BASE | {"workers": 32, "steps": 1, "precision": "float32"}
+    control = {"t_gamma": 0, "gamma": gamma, "distance": measure, "max_rounds": 10_000}
+    mean, rounds = trained(settings).cohort.weights.double().mean(0), []
+    for fast_path in (True, False):
+        trainer = trained(settings, {"control": control, "fast_path": fast_path})
+        metrics = trainer.evaluate().metrics
+        assert metrics["consensus/distance_sq"] <= gamma**2 and not metrics["control/capped"]
+        assert_same(trainer.cohort.weights.double().mean(0), mean, 5e-8)
+        rounds.append(metrics["control/rounds"])
+    assert 500 < rounds[0] == pytest.approx(rounds[1], rel=0.02)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_target_below_the_rounding_is_reported_and_does_not_use_up_the_cap(fast_path, caplog):
+    settings = {"precision": "float32", "steps": 2, "fast_path": fast_path}
+    result = run(BASE, settings, {"control": {"t_gamma": 0, "gamma": 1e-12}})
+    assert result.metrics["control/capped"] == 2 and result.control["rounds"].max() < 100
+    assert "below the rounding of the weights" in caplog.text
+
+
+def test_the_adaptive_target_follows_the_optimizers_whole_step():
+    """Adam's first step moves each weight that has a gradient by η."""
+    settings = {"optimizer": {"name": "adam", "eps": 1e-14}, "steps": 1, "control.t_gamma": 0}
+    assert run(BASE, settings).control["gamma"] == pytest.approx([0.001 * 650**0.5 / 2])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 from dsgd import InputError, theory
 from dsgd.problem import CPU
@@ -73,7 +74,8 @@ def test_beyond_the_step_size_limit_the_expressions_are_infinite():
 def test_the_fit_recovers_a_power_law(alpha):
     distances = np.outer([1, 7, 0.2], [0.01, 0.1, 1])
     found = theory.holder_fit(distances, np.array([[3], [1], [0]]) * distances**alpha)
-    assert found == pytest.approx((3, alpha))
+    assert astuple(found) == pytest.approx((3, alpha, 1))
+    assert theory.holder_fit([[2]], [[6]]).smoothness == 3
 
 
 def rooted(output, target, reduction):
@@ -143,7 +145,7 @@ def test_the_constants_of_a_run_match_their_definitions():
     products, apart = centred @ centred.T, ~np.eye(5, dtype=bool)
     scales = np.sqrt(np.outer(products.diagonal(), products.diagonal()))
     expected = products[apart].sum() / scales[apart].sum()
-    assert metrics["theory/worker_correlation"] == pytest.approx(expected)
+    assert metrics["theory/correlation"] == pytest.approx(expected)
 
     model, norms_sq = result.model, []
     for i in range(60):
@@ -216,6 +218,85 @@ def test_each_failed_condition_is_named(settings, failed):
     assert flagged - STATISTICAL == failed
 
 
+class Point(nn.Module):
+    """With `pull`, each worker's Δ is a multiple of z − z′."""
+
+    def __init__(self, input_shape):
+        super().__init__()
+        self.w = nn.Parameter(torch.zeros(input_shape))
+
+    def forward(self, x):
+        return (self.w - x).square().sum(1, keepdim=True) / 2
+
+
+def pull(output, target, reduction):
+    return output[:, 0] - target
+
+
+def failed(result):
+    return {condition.name for condition in result.bounds.conditions if not condition.holds}
+
+
+@pytest.mark.parametrize(("power", "is_gaussian"), [(1, True), (5, False)])
+def test_gaussian_differences_pass_whatever_each_workers_scale(npz, power, is_gaussian):
+    z = np.random.default_rng(0).normal(size=(16, 2000)) ** power
+    settings = {"model": Point, "loss": pull, "data": npz(z, np.zeros(16)), "steps": 6}
+    result = run(PAPER, settings, {"data.train_size": 8, "stability.twins": 4})
+    assert ("gaussian_differences" not in failed(result)) == is_gaussian
+    assert result.metrics["gaussian/ks_distance"] > 0.1
+
+
+def test_a_negative_loss_and_large_differences_fail_their_conditions(npz):
+    z = np.random.default_rng(0).normal(size=(16, 20)) * 10
+    settings = {"model": Point, "loss": pull, "data": npz(z, np.full(16, 1e4)), "optimizer.lr": 0.3}
+    result = run(PAPER, settings, {"data.train_size": 8, "data.normalize": False})
+    assert {"nonnegative_loss", "small_stability"} <= failed(result)
+
+
+def test_a_loss_that_is_not_smooth_fails_its_conditions(npz):
+    settings = {"loss": rooted, "stability": {"twins": 2, "bounds": True}, "steps": 1}
+    problem = scalar_problem(npz, np.zeros(5), np.zeros(2), settings)
+    assert {"smooth_loss", "large_differences"} <= failed(run_loop(problem, Trainer(problem, CPU)))
+
+
+def tanh_mlp():
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 128), nn.Tanh(), nn.Linear(128, 10))
+
+
+def test_the_kinks_of_a_relu_network_fail_the_power_law():
+    assert "power_law" in failed(run(BOUNDS))
+    assert "power_law" not in failed(run(BOUNDS, {"model": tanh_mlp}))
+
+
+def test_b_is_a_gradient_norm_under_any_optimizer():
+    found = [run(BOUNDS, {"optimizer": {"name": n, "lr": 1e-9}}).metrics for n in ("sgd", "adam")]
+    assert found[0]["theory/B"] == pytest.approx(found[1]["theory/B"], rel=1e-4)
+
+
+class Checkpointed(nn.Module):
+    """It has no value at zero weights either."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale, self.out = nn.Parameter(torch.ones(())), nn.Linear(64, 10)
+
+    def forward(self, x):
+        spread = torch.distributions.Normal(0, self.scale).scale
+        return checkpoint(self.out, x.flatten(1) * spread, use_reentrant=True)
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize("model", [Checkpointed, user_models.hooked, user_models.Recurrent])
+def test_other_models_get_a_measured_smoothness(model):
+    metrics = run(BOUNDS, {"model": model, "steps": 2}).metrics
+    assert 0 < metrics["theory/L"] < math.inf and metrics["theory/L_misfit"] > 1
+
+
+def test_a_tied_layer_can_be_named():
+    problem = problem_of(SMALL, {"model": user_models.Odd, "stability.gaussian": "second"})
+    assert gaussian.chosen_layer(problem) == ("second", ["first.weight", "second.bias"])
+
+
 def test_on_the_complete_graph_measured_stability_exceeds_theorem_1():
     report = run(PAPER, {"topology": "complete", "workers": 20, "steps": 150}).bounds
     theorem1 = report.expressions[0]
@@ -237,6 +318,9 @@ def test_the_gaussian_check_matches_scipy(choice, names):
         "skewness": scipy.stats.skew(values, 1),
         "excess_kurtosis": scipy.stats.kurtosis(values, 1),
         "ks_distance": scipy.stats.kstest(values, "norm", axis=1).statistic,
+        "worker_ks_distance": scipy.stats.kstest(
+            scipy.stats.zscore(layer, axis=2).reshape(4, -1), "norm", axis=1
+        ).statistic,
         "worker_correlation": correlations[:, ~np.eye(5, dtype=bool)].mean(1),
     }
     for name, of_pairs in expected.items():

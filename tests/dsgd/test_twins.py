@@ -81,6 +81,7 @@ def test_quadratics_match_the_closed_form(npz, topology, algorithm):
         {"model": user_models.Branching, "optimizer.momentum": 0.9, "data.sampling": "random"},
         {"algorithm": "allreduce", "data.sampling": "incremental", "batch_size": 2},
         {"control.t_gamma": 2, "algorithm": "atc"},
+        {"model": user_models.normed},
     ],
 )
 def test_a_twin_is_a_whole_run_on_the_replaced_data(settings):
@@ -101,7 +102,7 @@ def test_a_twin_is_a_whole_run_on_the_replaced_data(settings):
         assert found["distributed"][twin] == pytest.approx(deltas.square().sum(1).mean().item())
         assert found["consensus"][twin] == pytest.approx(deltas.mean(0).square().sum().item())
         assert found["control_rounds"][twin] == ran.metrics.get("control/rounds", 0)
-        if "model" not in settings:  # that model's output depends on the rest of its batch
+        if settings.get("model") is not user_models.Branching:  # which depends on its batch
             x, y = problem.batches("val").take(pairs.probes)
             a, b = (cross_entropy(r.model(x), y, reduction="none") for r in (result, ran))
             assert found["hypothesis"][twin] == pytest.approx((a - b).abs().mean().item())
@@ -157,6 +158,50 @@ def test_nothing_that_is_measured_changes_the_base_run(model):
     assert_same(measured.model.state_dict(), plain.model.state_dict(), 0)
     for ours, theirs in zip(measured.history, untimed(plain.history), strict=True):
         np.testing.assert_equal({name: ours[name] for name in theirs}, theirs)
+
+
+class Annealing(user_models.Counting):
+    def __init__(self):
+        super().__init__()
+        self.calls = torch.zeros(())
+
+
+class OwnNoise(user_models.Counting):
+    generator = np.random.default_rng(0)
+
+    def forward(self, x):
+        return self.out(x.flatten(1)) * self.generator.uniform()
+
+
+class Ticking:
+    ticks = 0
+
+    def step(self, cohort, gossip):
+        self.ticks += 1
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model": Annealing}, {"model": OwnNoise}, {"algorithm": Ticking}]
+)
+def test_state_that_twins_would_share_with_the_base_run_is_refused(settings):
+    assert run(SMALL, settings, {"stability.twins": 0}).status == "finished"
+    with pytest.raises(InputError, match="would share with the base run"):
+        run(SMALL, settings)
+
+
+class WarmingLoss:
+    calls = 0
+
+    def __call__(self, output, target, reduction):
+        self.calls += 1
+        return cross_entropy(output, target, reduction=reduction) * (1 + self.calls / 100)
+
+
+def test_each_run_has_its_own_attributes_of_the_loss():
+    same = run(SMALL, {"loss": WarmingLoss, "stability.replacement": "itself"})
+    assert not any(same.twins.columns[name].any() for name in MEASURES)
+    alone = run(SMALL, {"loss": WarmingLoss, "stability.twins": 0})
+    assert_same(same.model.state_dict(), alone.model.state_dict(), 0)
 
 
 def test_twins_that_wait_on_disk_give_the_same_bits(tmp_path):
@@ -225,7 +270,7 @@ def test_pairs_follow_their_own_seed_and_are_uniform_and_never_probes():
     assert few.replacements.tolist() == many.replacements[:7].tolist()
     assert pairs(seed=1).positions.tolist() != pairs(seed=2).positions.tolist()
     assert np.abs(np.bincount(many.positions, minlength=30) - 300).max() < 4 * 300**0.5
-    assert (len(few.probes), len(many.probes)) == (360 - 7, 180)
+    assert (len(few.probes), len(many.probes)) == (180, 180)
     assert not set(many.probes) & set(many.replacements)
 
 

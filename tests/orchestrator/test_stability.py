@@ -32,8 +32,8 @@ def test_the_command_reports_stability_failed_conditions_and_the_cap(done):
     assert re.search(r"distributed on-average ε² +[1-9][\d.e-]+ +[\d.e-]+ *\n", output.stdout)
     for text in ("workers' worst accuracy", "in layer 1", "not guarantees", "constant η"):
         assert text in output.stdout
-    assert re.search(r"extra rounds in 30 steps; control.max_rounds left \d+ ", output.stdout)
-    assert "control.max_rounds stopped the rounds short of the target at steps 31," in output.stderr
+    assert re.search(r"extra rounds in 30 steps; \d+ of those ended above", output.stdout)
+    assert "Control ended above its target at steps 31," in output.stderr
 
 
 def test_the_folder_repeats_the_run_and_holds_every_value(done):
