@@ -48,13 +48,14 @@ class ExtraRounds:
         rounding = eps * exchange.total(float(rows[0].norm())) / len(exchange.ranges)
         inside = target * (1 - SUM_ROUNDING * eps) - rounding
         limit = max(inside, rounding) * max(inside, rounding)
-        settled, doubt = (
-            self._leap(rows, gossip, limit) if self._leaps else (Settled(0, math.inf), 0)
-        )
-        if not settled.distance_sq + doubt <= limit:
+        settled, certain = Settled(0, math.nan), False
+        if self._leaps:
+            settled, doubt = self._leap(rows, gossip, limit)
+            certain = settled.distance_sq + doubt <= limit
+        if not certain:
             rest = self._mix(rows, scratch, gossip, limit, self._cap - settled.rounds)
             settled = Settled(settled.rounds + rest.rounds, rest.distance_sq)
-        if inside < rounding:
+        if inside < rounding or limit < settled.distance_sq <= target * target:  # too close to say
             return Settled(settled.rounds, consensus_distance_sq(rows, exchange))
         return settled
 

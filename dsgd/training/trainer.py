@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -106,26 +107,23 @@ class Trainer:
 
     def evaluate(self) -> Evaluation:
         """Leaves the module as the base run's consensus model."""
-        problem, replicas, evaluator = self._problem, self.replicas, self._evaluator
-        experiment = problem.experiment
+        problem, evaluator, exchange = self._problem, self._evaluator, self._exchange
+        experiment, bounds = problem.experiment, problem.experiment.stability.bounds
+        scored = list(problem.splits) if experiment.eval.workers else ["train"] * bounds
+        # A model that counts its calls must train the same, whatever is measured.
+        untouched = partial(preserved_attributes, *problem.user_objects)
         self.advance_twins(experiment.steps * len(self._forks))
         twins = gradients = None
         with self._working():
             if problem.pairs:
-                twins = measure_twins(problem, replicas, evaluator, self._exchange)
-            replicas.enter(BASE)
-            # A model that counts its calls must train the same, whatever is measured.
-            with preserved_attributes(*problem.user_objects):
-                splits = list(problem.splits) if experiment.eval.workers else []
-                if experiment.stability.bounds:
-                    gradients = measure_gradients(
-                        problem, self.cohort.models, evaluator, self._exchange
-                    )
-                    splits = splits or ["train"]
-                workers = {split: evaluator.score_workers(split) for split in splits}
-            last = self.cohort.step == experiment.steps
-            with nullcontext() if last else preserved_attributes(*problem.user_objects):
-                metrics = evaluator.evaluate() | replicas.counters()
+                twins = measure_twins(problem, self.replicas, evaluator, exchange)
+            self.replicas.enter(BASE)
+            with untouched():
+                if bounds:
+                    gradients = measure_gradients(problem, self.cohort.models, evaluator, exchange)
+                workers = {split: evaluator.score_workers(split) for split in scored}
+            with nullcontext() if self.cohort.step == experiment.steps else untouched():
+                metrics = evaluator.evaluate() | self.replicas.counters()
         controlled, self._controlled = self._controlled, []
         extremes = self._extremes and replace(self._extremes)
         return Evaluation(metrics, controlled, workers, twins, gradients, extremes)
