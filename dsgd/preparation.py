@@ -22,7 +22,7 @@ from dsgd.objective import Objective, targets_wanted
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
-from dsgd.stability.gaussian import chosen_layer
+from dsgd.stability.layers import last_layer, named_layer
 from dsgd.stability.pairs import draw_pairs
 from dsgd.topology import Topology, build_topology
 from dsgd.trial import check_replayable, tried
@@ -62,7 +62,7 @@ def prepare(experiment: Experiment) -> Problem:
     if experiment.stability.twins:
         evaluated = evaluation_order(experiment, splits["val"])[: experiment.eval.max_examples]
         problem = replace(problem, pairs=draw_pairs(experiment, splits, shards, evaluated))
-        chosen_layer(problem)
+        problem = _with_layer(problem)
     if problem.pairs or pilot_steps(experiment):
         check_replayable(problem)
     network.claim()
@@ -110,6 +110,17 @@ def _takes_token_ids(network: Network, train: Examples, experiment: Experiment) 
     except Exception:
         return False
     return True
+
+
+def _with_layer(problem: Problem) -> Problem:
+    """With the Gaussian check's layer named. The bounds assume its result, so they get it too."""
+    experiment, stability = problem.experiment, problem.experiment.stability
+    if stability.gaussian is True or (stability.bounds and not stability.gaussian):
+        stability = replace(stability, gaussian=last_layer(problem))
+        problem = replace(problem, experiment=replace(experiment, stability=stability))
+    if stability.gaussian:
+        named_layer(problem)
+    return problem
 
 
 def _completed(experiment: Experiment, splits: dict[str, Examples]) -> Experiment:

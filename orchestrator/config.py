@@ -76,6 +76,8 @@ def _override(word: str) -> Mapping[str, Any]:
     verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
     if verbatim and not text.startswith("{"):
         return {key: _escaped(text)}
+    if text.startswith("[") and "]" not in text:
+        raise InputError(f"{key}: the list does not end. Write it without spaces, or quote it.")
     with _parsing(key):
         _refuse_ambiguous_numbers(text)
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))

@@ -26,10 +26,10 @@ def headline(problem: "Problem") -> str:
         for part in (experiment.model, experiment.data, experiment.topology, experiment.algorithm)
     )
     return (
-        f"{model} ({parameter_count(problem):,} parameters) on {data} "
+        f"{model} ({counted(parameter_count(problem), 'parameter')}) on {data} "
         f"({len(problem.splits['train']):,} examples), "
         f"{counted(experiment.workers, 'worker')}, {topology}, {algorithm}"
-        + ", controlled" * experiment.control.is_on
+        + ", control" * experiment.control.is_on
         + f", {counted(experiment.stability.twins, 'twin')}" * (experiment.stability.twins > 0)
     )
 

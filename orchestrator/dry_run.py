@@ -13,6 +13,7 @@ from dsgd.errors import ClusterError
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
 from dsgd.training.loop import total_steps
+from dsgd.training.shelf import Shelf
 from dsgd.training.trainer import choose_device
 from orchestrator.runs import check_devices, local_layout
 
@@ -43,8 +44,10 @@ def estimate(experiment: Experiment, local: bool) -> Estimate:
     else:
         layout = _planned(problem)
         actors, text = layout.actors, str(layout)
-    waiting = memory.waiting_bytes(problem)
-    kept = min(waiting, int(memory.shelf_budget(problem)))
+    waiting, budget = memory.waiting_bytes(problem), int(memory.shelf_budget(problem))
+    if local or not cluster.find_cluster(experiment.cluster.address):  # other disks are unknown
+        Shelf(budget, experiment.stability.folder).check_room(waiting)
+    kept = min(waiting, budget)
     total = memory.state_bytes(problem) + kept + (actors + 1) * PROCESS_BYTES
     return Estimate(problem, actors, text, _seconds(problem, layout), total, waiting - kept)
 

@@ -3,16 +3,18 @@
 import io
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtr, ndtri
 
 from dsgd.stability.gaussian import GaussianCheck
-from orchestrator.picture import BLUE, ORANGE
+from orchestrator.picture import BLUE, GREY, ORANGE
 from orchestrator.tables import counted
 
 SHOWN_DEVIATIONS = 5
+COLOURS = colormaps["RdBu_r"].with_extremes(bad=GREY)
 
 
 def draw_gaussian_check(check: GaussianCheck, step: int) -> bytes:
@@ -28,9 +30,14 @@ def draw_gaussian_check(check: GaussianCheck, step: int) -> bytes:
     )
     _draw_histogram(histogram, check.values)
     _draw_quantiles(quantiles, check.values)
-    image = correlations.imshow(check.correlations, vmin=-1, vmax=1, cmap="RdBu_r")
+    image = correlations.imshow(check.correlations, vmin=-1, vmax=1, cmap=COLOURS)
     figure.colorbar(image, shrink=0.9)
-    correlations.set(title="Correlation between workers", xlabel="worker", ylabel="worker")
+    shown, undefined = len(check.correlations), np.isnan(check.correlations).any()
+    correlations.set(
+        title="Correlation between workers" + "\n(grey: undefined)" * bool(undefined),
+        xlabel="worker" + f" (the first {shown} of {check.workers:,})" * (shown < check.workers),
+        ylabel="worker",
+    )
     for axis in (correlations.xaxis, correlations.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     for axes in (histogram, quantiles):

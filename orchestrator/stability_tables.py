@@ -15,7 +15,7 @@ MEASURES = {
     "stability/distributed": "distributed on-average ε²",
     "stability/consensus": "consensus model ε_c²",
     "stability/hypothesis": "hypothesis",
-    "stability/gap": "generalization gap",
+    "stability/gap": "twins' generalization gap",
 }
 GAUSSIAN = {
     "gaussian/skewness": "skewness",
@@ -41,8 +41,10 @@ def print_stability(run: "Run", console: Console) -> None:
     if drawn < twins:
         title += f" ({twins - drawn:,} never drew their example)"
     console.print(_means(title, MEASURES, run))
-    if run.gaussian:
-        console.print(_means(f"weight differences in layer {run.gaussian.layer}", GAUSSIAN, run))
+    if run.gaussian and not len(run.gaussian.values):
+        console.print(f"No twin differs in layer {run.gaussian.layer}: no Gaussian check.\n")
+    elif run.gaussian:
+        console.print(_means(f"differences in layer {run.gaussian.layer}", GAUSSIAN, run))
     if run.bounds:
         _print_bounds(run.bounds, console)
 

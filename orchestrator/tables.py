@@ -71,10 +71,11 @@ def _control_facts(run: "Run") -> dict[str, str]:
     if run.control is None:
         return {}
     rounds, capped = (run.metrics[f"control/{name}"] for name in ("rounds", "capped"))
-    text = f"{counted(rounds, 'extra round')} in {counted(len(run.control['step']), 'step')}"
+    steps = counted(len(run.control["step"]), "step")
+    facts = {"control": f"{counted(rounds, 'extra round')} in {steps}"}
     if capped:
-        text += f"; {capped:,} of those ended above the target (see control.csv)"
-    return {"control": text}
+        facts["above the target"] = f"{counted(capped, 'step')}; see control.csv"
+    return facts
 
 
 def print_estimate(headline: str, plan: "Estimate") -> None:

@@ -23,9 +23,20 @@ def check_control(experiment: Experiment, topology: Topology) -> None:
             "No step lies after control.t_gamma and up to control.until or the end, so none is "
             "controlled. A time up to 1 is a share of the run."
         )
+    elif isinstance(control.gamma, tuple) and not _has_target(experiment, control.gamma):
+        if control.outside == "gossip":
+            log.warning("control.gamma is null in each phase of the window, so none is controlled.")
     elif spectral_gap(topology) < LEAST_GAP:
         raise InputError(
             f"control.t_gamma: the topology {lookup.describe(experiment.topology.name)} cannot "
             "mix (its spectral gap is 0), so no number of rounds brings the workers together. "
             "Use a connected graph, or control.t_gamma=null."
         )
+    elif (control.peak_fraction or 0) > 1:
+        log.warning("control.peak_fraction is above 1, the whole peak. For 25%, write 0.25.")
+
+
+def _has_target(experiment: Experiment, targets: tuple[float | None, ...]) -> bool:
+    window, steps = experiment.control.window(experiment.steps), experiment.steps
+    first, last = (experiment.optimizer.phase_at(t - 1, steps) for t in (window[0], window[-1]))
+    return any(targets[first : last + 1])

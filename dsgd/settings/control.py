@@ -10,6 +10,7 @@ from dsgd.settings.times import as_step, pinned
 
 DEFAULT_SCALE = 0.5
 POSITIVE = rules.number(positive=True)
+TARGETS = rules.optional(rules.one_or_list(POSITIVE, rules.optional(POSITIVE)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class ControlSettings(Section):
     )
     gamma: float | tuple[float | None, ...] | None = setting(
         None,
-        rules.optional(rules.one_or_list(POSITIVE, rules.optional(POSITIVE))),
+        replace(TARGETS, expects=f"{TARGETS.expects} (adaptive)"),
         "The target Γ: `consensus/distance_sq` is kept at or under Γ². A list gives one for each "
         "phase of the learning rate, with null for none. Null: adaptive.",
     )
@@ -61,8 +62,8 @@ class ControlSettings(Section):
     def check_against(self, steps: int, phases: int) -> None:
         if isinstance(self.gamma, tuple) and len(self.gamma) != phases:
             raise InputError(
-                f"control.gamma: the list has {len(self.gamma)} targets and the learning rate "
-                f"{phases} phase{'s' * (phases > 1)}. Give one number, or one for each phase."
+                f"control.gamma: the list has length {len(self.gamma)}. Give one number, or one "
+                f"for each phase of the learning rate, which has {phases}."
             )
         if self.t_gamma is not None and self.until is not None:
             start, end = as_step(self.t_gamma, steps), as_step(self.until, steps)

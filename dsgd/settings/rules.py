@@ -44,7 +44,8 @@ def _finite(value: Any) -> float:
     _require(
         isinstance(value, Real)
         and not isinstance(value, bool)
-        and -1e300 < cast(float, value) < 1e300
+        and abs(cast(float, value)) < math.inf
+        and abs(int(cast(float, value))) < 10**300
     )
     return float(value)
 
@@ -102,14 +103,16 @@ def auto_or(rule: Rule) -> Rule:
 
 def flag_or(rule: Rule) -> Rule:
     def clean(value: Any) -> Any:
-        flags = {"true": True, "false": False, "none": False, "null": False}
-        return flags[word] if (word := str(value).lower()) in flags else rule.clean(value)
+        if (word := str(value).lower()) in ("true", "yes", "on"):
+            return True
+        return False if word in ("false", "no", "off", "none", "null") else rule.clean(value)
 
     return Rule(f"true, false or {rule.expects}", clean, rule.is_text)
 
 
 def one_or_list(single: Rule, item: Rule) -> Rule:
     def clean(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
         return (list_of(item) if isinstance(value, list | tuple) else single).clean(value)
 
     return Rule(f"{single.expects}, a list of them", clean)
@@ -180,7 +183,7 @@ def _scalar(value: Any) -> str:
 
 FLAG = Rule("true or false", _flag)
 SEED = whole(0, 2**53)
-TIME = Rule("a share of the run up to 1, or a whole step above 1", _time)
+TIME = Rule("a share of the run up to 1 (0.5 is half), or a whole step above 1", _time)
 PATH = Rule("a path", _path, is_text=True)
 SCALAR = Rule("text or a number", _scalar, is_text=True)
 LABEL = text("letters, digits, spaces and _ . -", r"\w[\w .-]{0,199}")

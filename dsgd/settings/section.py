@@ -16,7 +16,8 @@ def setting(default: Any, rule: Rule, doc: str) -> Any:
 
 def section(kind: type["Section"]) -> Any:
     """A field that holds a group of settings, given as such, as a mapping or by its name."""
-    rule = Rule(f"a mapping of {', '.join(item.name for item in fields(kind))}", kind.coerce)
+    keys = [item.name for item in fields(kind)]
+    rule = Rule(f"a mapping of {', '.join(keys)} (as in {kind.prefix}{keys[0]}=...)", kind.coerce)
     return field(default_factory=kind, metadata={"rule": rule, "section": kind})
 
 

@@ -56,8 +56,14 @@ class StabilitySettings(Section):
     )
 
     def check(self) -> None:
-        for key, least in (("bounds", 2), ("gaussian", 1)):
-            if getattr(self, key) and self.twins < least:
+        itself = self.replacement == "itself"
+        asked = (
+            ("bounds", self.bounds, 2),
+            ("gaussian", self.gaussian, 1),
+            ("replacement", itself, 1),
+        )
+        for key, wanted, least in asked:
+            if wanted and self.twins < least:
                 raise InputError(
                     f"stability.{key}: it is measured on twins, and needs at least {least}. "
                     "Set stability.twins=8, for example."

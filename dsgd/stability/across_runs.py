@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def compare(
     first: Any, second: Any, measure: str = "distributed", step: int | None = None
 ) -> Comparison:
     """Two runs, or their folders, on the twins that both have. By default at the last step."""
+    measure = str(measure).removeprefix("stability/")
     if measure not in MEASURES:
         raise InputError(f"measure: expected one of {', '.join(MEASURES)}, got {measure!r}.")
     runs = Twins.of(first), Twins.of(second)
@@ -44,6 +46,8 @@ def compare(
         )
     rows = _paired([run.at(step) for run in runs])
     a, b = (row[measure] for row in rows)
+    if not np.isfinite([a, b]).all():
+        raise InputError("step: a run or a twin had diverged by then. Name an earlier one.")
     difference, error = mean_and_error(a - b)
     margin = float(stdtrit(len(a) - 1, 0.975)) * error
     return Comparison(
@@ -76,7 +80,8 @@ def uniform(runs: Iterable[Any]) -> Uniform:
 
     It sees only these twins and probes, so with many seeds it is an estimate from below.
     """
-    if isinstance(runs, str) or len(twins := [Twins.of(run) for run in runs]) < 2:
+    several = isinstance(runs, Iterable) and not isinstance(runs, str)
+    if not several or len(twins := [Twins.of(run) for run in runs]) < 2:
         raise InputError("seed: uniform stability averages over seeds. Give two runs or more.")
     rows = _paired([run.at() for run in twins])
     if len({int(row["seed"][0]) for row in rows}) < len(rows):
@@ -98,8 +103,11 @@ def uniform(runs: Iterable[Any]) -> Uniform:
 
 def _paired(runs: list[dict[str, np.ndarray]]) -> list[dict[str, np.ndarray]]:
     """Each run's rows for the twins that all have, which must replace the same examples."""
-    count = min(len(run["twin"]) for run in runs)
-    runs = [{name: values[:count] for name, values in run.items()} for run in runs]
+    common = reduce(np.intersect1d, (run["twin"] for run in runs))
+    kept = [np.isin(run["twin"], common) for run in runs]
+    if not len(common) or any(rows.sum() > len(common) for rows in kept):
+        raise InputError("twin: the runs have no twin in common, or one has a twin's row twice.")
+    runs = [{k: v[rows] for k, v in run.items()} for run, rows in zip(runs, kept, strict=True)]
     unequal = {key for run in runs for key in PAIR if (run[key] != runs[0][key]).any()}
     if "data_crc" in unequal:
         raise InputError(

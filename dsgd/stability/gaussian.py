@@ -12,8 +12,8 @@ from scipy.special import ndtr
 from torch import Tensor
 
 from dsgd import randomness
-from dsgd.errors import InputError, suggest
 from dsgd.problem import Problem
+from dsgd.stability.layers import named_layer
 from dsgd.training.rows import RowLayout
 
 STATISTICS = (
@@ -32,6 +32,8 @@ MAX_WORKERS_IN_MATRIX = 256
 @dataclass(frozen=True)
 class GaussianCheck:
     layer: str
+    """Its name and type."""
+    workers: int
     statistics: dict[str, np.ndarray]
     """Each of `STATISTICS`, for each pair that differs in this layer."""
     values: np.ndarray
@@ -40,38 +42,15 @@ class GaussianCheck:
     """Between the first 256 workers' differences, averaged over pairs. NaN if never defined."""
 
 
-def is_wanted(problem: Problem) -> bool:
-    """The bounds assume Gaussian differences, so they come with the check."""
-    settings = problem.experiment.stability
-    return bool(settings.gaussian or settings.bounds)
-
-
-def chosen_layer(problem: Problem) -> tuple[str, list[str]]:
-    """Its name, and its trainable parameters."""
-    named = problem.network.module.named_parameters(remove_duplicate=False)
-    own_names = {parameter: name for name, parameter in problem.network.trainable.items()}
-    names = {name: own_names[p] for name, p in named if p.requires_grad}  # tied ones have several
-    layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
-    layer = problem.experiment.stability.gaussian
-    layer = layer if isinstance(layer, str) else layers[-1]
-    if chosen := [own for name, own in names.items() if f"{name}.".startswith(f"{layer}.")]:
-        return layer, list(dict.fromkeys(chosen))
-    shown = ", ".join(layers if len(layers) <= 12 else [*layers[:6], "...", *layers[-6:]])
-    raise InputError(
-        f"stability.gaussian: the model has no trainable layer {layer!r}."
-        + (suggest(layer, layers) or f" Its layers are {shown}.")
-    )
-
-
-class Layer:
-    """Gathers one evaluation's check, pair by pair."""
+class Differences:
+    """Those of one layer at one evaluation, gathered pair by pair."""
 
     def __init__(self, problem: Problem, layout: RowLayout) -> None:
         experiment = problem.experiment
-        self._name, parameters = chosen_layer(problem)
+        self._layer, self._workers = named_layer(problem), experiment.workers
         # In the module's own order of coordinates, whatever the order within a row.
         places = layout.views(torch.arange(layout.width))
-        columns = torch.cat([places[name].flatten() for name in parameters])
+        columns = torch.cat([places[name].flatten() for name in self._layer.parameters])
         if len(columns) > (most := MAX_VALUES // experiment.workers):
             purpose = randomness.Purpose.COORDINATES
             order = randomness.permutation(experiment.stability_seed, purpose, len(columns))
@@ -120,7 +99,8 @@ class Layer:
     def check(self) -> GaussianCheck:
         columns = np.array(self._rows).reshape(-1, len(STATISTICS)).T
         return GaussianCheck(
-            self._name,
+            self._layer.label,
+            self._workers,
             dict(zip(STATISTICS, columns, strict=True)),
             np.concatenate(self._values),
             self._products / np.where(self._counts > 0, self._counts, np.nan),

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
-from dsgd.stability import gaussian
-from dsgd.stability.gaussian import GaussianCheck
+from dsgd.stability.gaussian import Differences, GaussianCheck
 from dsgd.stability.twins import MEASURES
 from dsgd.theory.constants import Spread, spread
 from dsgd.training.evaluation import Evaluator
@@ -45,7 +44,7 @@ def measure_twins(
     differences = np.zeros((twins, len(pairs.probes)), np.float32) if last else None
     total = cohort.scratch().zero_() if experiment.stability.bounds else None
     squares = np.zeros(len(cohort.workers))
-    layer = gaussian.Layer(problem, cohort.models.layout) if gaussian.is_wanted(problem) else None
+    layer = Differences(problem, cohort.models.layout) if experiment.stability.gaussian else None
 
     untouched = partial(preserved_attributes, *problem.user_objects)
 

@@ -5,6 +5,7 @@ import io
 import zipfile
 from dataclasses import dataclass, field
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,12 @@ from dsgd import lookup
 from dsgd.errors import InputError
 
 MEASURES = ("distributed", "consensus", "hypothesis", "gap")
-PAIR = ("twin", "position", "replacement", "data_crc")
+PAIR = ("position", "replacement", "data_crc")
 """The columns that say which two training sets a row compares."""
+COLUMNS = (
+    *("step", "twin", *MEASURES, "control_rounds", "control_capped", "drawn", "worker"),
+    *("position", "replacement", "seed", "data_crc", "method_crc"),
+)
 TABLE_FILE, PROBES_FILE = "twins.csv", "probes.npz"
 
 
@@ -63,15 +68,28 @@ class Twins:
         if not path.is_file():
             raise InputError(f"{path} does not exist. Name the folder of a run that had twins.")
         try:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                names, *rows = filter(None, csv.reader(file))
-            columns = dict(zip(names, np.array(rows, float).T, strict=True))
-            whole = {k: v.astype(np.int64) for k, v in columns.items() if k not in MEASURES}
-            if missing := {"step", "seed", "method_crc", *PAIR, *MEASURES} - set(columns):
-                raise ValueError(f"it has no column {min(missing)}")
+            columns = _read_table(path)
             if not (path := path.with_name(PROBES_FILE)).exists():
-                return cls(columns | whole)
+                return cls(columns)
             with np.load(path) as stored:
-                return cls(columns | whole, stored["probes"], stored["differences"])
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+                return cls(columns, stored["probes"], stored["differences"])
+        except (ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not as dsgd wrote it: {error}.") from error
+
+
+def _read_table(path: Path) -> dict[str, np.ndarray]:
+    """Columns that a user has added are left out. An empty measure is NaN, as pandas writes it."""
+    values: dict[str, list[float]] = {name: [] for name in COLUMNS}
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file)
+        if missing := [name for name in COLUMNS if name not in (reader.fieldnames or [])]:
+            raise ValueError(f"its first line has no column {missing[0]} between commas")
+        for row in (row for row in reader if any(row[name] for name in COLUMNS)):
+            for name, column in values.items():
+                try:
+                    column.append(float(row[name] or "nan") if name in MEASURES else int(row[name]))
+                except (ValueError, TypeError):
+                    raise ValueError(f"line {reader.line_num} has no valid {name}") from None
+    if not values["step"]:
+        raise ValueError("it has no rows")
+    return {name: np.array(column) for name, column in values.items()}

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dsgd.errors import InputError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Constants:
@@ -40,12 +42,15 @@ def growth(k: Constants, lr: float) -> float:
 
 
 def theorem1(k: Constants, rates: ArrayLike, risks: ArrayLike) -> float:
-    """For ε² after T steps, from the T rates η_t and the T risks r_t (or one for all)."""
-    rates = np.asarray(rates, float)
-    if not len(rates):
-        return 0.0
-    terms = _topology_term(k, rates) + _risk_term(k, rates, np.asarray(risks, float))
-    return _discounted(growth(k, rates[0]), terms)
+    """For ε² after T steps, from the T rates η_t and the T risks r_t (or one for all).
+
+    η₀ is the largest rate, as it is whenever the theorem applies.
+    """
+    rates, risks = np.asarray(rates, float), np.asarray(risks, float)
+    if rates.ndim != 1 or risks.shape not in ((), rates.shape):
+        raise InputError("rates: give one for each step, and one risk or as many as rates.")
+    terms = _topology_term(k, rates) + _risk_term(k, rates, risks)
+    return _discounted(growth(k, rates.max(initial=0)), terms)
 
 
 def corollary2(k: Constants, lr: float, risk: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from dsgd import lookup
 from dsgd.memory import parameter_count
 from dsgd.problem import Problem
-from dsgd.stability.gaussian import chosen_layer
+from dsgd.stability.layers import named_layer
 from dsgd.theory.extremes import Extremes
 
 OF_THE_RUN = ("theorem1", "corollary2", "theorem4", "corollary5")
@@ -73,7 +73,9 @@ def of_the_run(
     high, low = (float(rates.max()), float(rates.min())) if steps else (0.0, 0.0)
     rises = int((np.diff(rates) > 0).sum())
     ks_distance, consensus = metrics["gaussian/worker_ks_distance"], metrics["stability/consensus"]
-    coordinates = sum(problem.network.trainable[name].numel() for name in chosen_layer(problem)[1])
+    coordinates = sum(
+        problem.network.trainable[name].numel() for name in named_layer(problem).parameters
+    )
     ks_limit = MAX_KS_DISTANCE + 1 / math.sqrt(coordinates)  # a small sample is far by chance
     size = workers * parameter_count(problem) * mu0 * mu0
     limit = (1 - 2 / workers) / (2 * smoothness) if smoothness else math.inf
@@ -100,7 +102,7 @@ def of_the_run(
         "independent_workers",
         not abs(correlation) > MAX_CORRELATION,
         f"independent Δ (correlation ≤ {MAX_CORRELATION})",
-        f"{correlation:.3g}",
+        f"{correlation:.3g} across the twins",
     )
     yield Condition(
         "large_differences",

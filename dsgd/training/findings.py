@@ -21,7 +21,7 @@ from dsgd.training.trainer import Evaluation
 log = logging.getLogger(__name__)
 
 Columns = dict[str, np.ndarray]
-MAX_STEPS_NAMED = 8
+MAX_STEPS_NAMED = 7
 
 
 class Findings:
@@ -83,10 +83,10 @@ class Findings:
         if capped := [str(row.step) for row in steps if row.capped]:
             more = len(capped) - MAX_STEPS_NAMED
             log.warning(
-                "Control ended above its target at step%s %s%s. %s",
+                "Control ended above its target at step%s %s%s.\n%s",
                 "s" * (len(capped) > 1),
                 ", ".join(capped[:MAX_STEPS_NAMED]),
-                f" and {more} more up to {capped[-1]}" * (more > 0),
+                f" and {more} more" * (more > 0),
                 self._cause([row for row in steps if row.capped]),
             )
         return {"control/gamma": steps[-1].gamma if steps and steps[-1].step == step else math.nan}

@@ -176,7 +176,7 @@ def test_each_step_at_which_the_cap_binds_is_reported(fast_path, caplog):
     assert log["rounds"].tolist() == (3 * log["capped"]).tolist()
     assert ((log["distance_sq"] > log["gamma"] ** 2) == log["capped"]).all()
     assert result.metrics["control/capped"] == 7
-    assert "at steps 1, 2, 3, 4, 5, 11, 12. control.max_rounds is 3." in caplog.text
+    assert "at steps 1, 2, 3, 4, 5, 11, 12.\ncontrol.max_rounds is 3." in caplog.text
 
 
 def swapping(workers):
@@ -236,7 +236,12 @@ def test_the_adaptive_target_follows_the_optimizers_whole_step():
 
 @pytest.mark.parametrize(
     ("control", "message"),
-    [({"gamma": 0.1}, "have no effect"), ({"t_gamma": 1}, "none is controlled")],
+    [
+        ({"gamma": 0.1}, "have no effect"),
+        ({"t_gamma": 1}, "none is controlled"),
+        ({"t_gamma": 5, "gamma": [0.1, None, None]}, "none is controlled"),
+        ({"t_gamma": 0, "peak_fraction": 25}, "write 0.25"),
+    ],
 )
 def test_control_that_never_applies_says_so(control, message, caplog):
     with caplog.at_level(logging.WARNING):

@@ -59,8 +59,10 @@ def test_later_layers_win_key_by_key():
         ({"stability.bounds": True, "stability.twins": 1}, "needs at least 2"),
         ({"stability.gaussian": "fc"}, "Set stability.twins=8"),
         ({"stability.twins": 10**5}, "from 0 to 10,000"),
+        ({"control": 0.5}, "as in control.t_gamma=..."),
+        ({"stability.replacement": "itself"}, "needs at least 1"),
         ({"control.gamma": 0}, "control.gamma: expected a number above 0"),
-        ({"control.gamma": [1, 2]}, "2 targets and the learning rate 3 phases"),
+        ({"control.gamma": [1, 2]}, "each phase of the learning rate, which has 3"),
         ({"control": {"gamma": 1, "peak_fraction": 0.5}}, "each set the target"),
         (
             {"control": {"t_gamma": 0.5, "until": 100}},

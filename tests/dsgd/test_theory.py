@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from dsgd import InputError, theory
 from dsgd.problem import CPU
 from dsgd.stability import gaussian
+from dsgd.stability.layers import NamedLayer, named_layer
 from dsgd.training.loop import run_loop
 from dsgd.training.trainer import Trainer
 from tests import user_models
@@ -294,7 +295,17 @@ def test_other_models_get_a_measured_smoothness(model):
 
 def test_a_tied_layer_can_be_named():
     problem = problem_of(SMALL, {"model": user_models.Odd, "stability.gaussian": "second"})
-    assert gaussian.chosen_layer(problem) == ("second", ["first.weight", "second.bias"])
+    assert named_layer(problem) == NamedLayer("second (Linear)", ["first.weight", "second.bias"])
+
+
+def test_the_last_layer_is_the_one_that_runs_last():
+    problem = problem_of(SMALL, {"model": user_models.Reversing, "stability.gaussian": "yes"})
+    assert list(problem.network.trainable)[-1] == "body.bias"
+    assert problem.experiment.stability.gaussian == "out"
+
+
+def test_under_warm_up_theorem_1_grows_at_the_peak_rate():
+    assert theory.theorem1(RING, [0.001, 2, 2], 0.5) > 4**2 * theory.theorem1(RING, [0.001], 0.5)
 
 
 def test_on_the_complete_graph_measured_stability_exceeds_theorem_1():
@@ -339,5 +350,7 @@ def test_a_large_layer_is_sampled_alike_on_both_paths(monkeypatch):
 
 
 def test_an_unknown_layer_is_refused_with_the_layers_there_are():
-    with pytest.raises(InputError, match=r"no trainable layer 'fc'\. Its layers are 1, 3\."):
+    with pytest.raises(
+        InputError, match=r"no trainable layer 'fc'\. Its layers are 1 \(Linear\), 3"
+    ):
         problem_of(SMALL, {"stability.gaussian": "fc"})

@@ -5,6 +5,7 @@ import json
 import re
 
 import numpy as np
+import pandas
 import pytest
 from mlflow import MlflowClient
 from PIL import Image
@@ -32,7 +33,7 @@ def test_the_command_reports_stability_failed_conditions_and_the_cap(done):
     assert re.search(r"distributed on-average ε² +[1-9][\d.e-]+ +[\d.e-]+ *\n", output.stdout)
     for text in ("workers' worst accuracy", "in layer 1", "not guarantees", "constant η"):
         assert text in output.stdout
-    assert re.search(r"extra rounds in 30 steps; \d+ of those ended above", output.stdout)
+    assert re.search(r"extra rounds in 30 steps\nabove the target +\d+ steps", output.stdout)
     assert "Control ended above its target at steps 31," in output.stderr
 
 
@@ -72,9 +73,28 @@ def test_folders_and_results_compare_alike(done):
     assert uniform([folder, other]) == uniform([folder, other.folder])
 
 
+def test_a_table_that_pandas_has_edited_still_compares(done, tmp_path):
+    table = pandas.read_csv(done[1] / "twins.csv")
+    table = table[table.twin != 1].assign(note="mine", gap=np.nan).sort_values("distributed")
+    table.to_csv(tmp_path / "twins.csv", encoding="utf-8-sig", lineterminator="\r\n")
+    found = compare(tmp_path, done[1], "stability/distributed")
+    assert (found.twins, found.difference) == pytest.approx((2, 0))
+    with pytest.raises(InputError, match="diverged"):
+        compare(tmp_path, done[1], "gap")
+
+
+def test_a_dry_run_counts_the_disk_and_checks_the_folder(tmp_path):
+    words = ["run", "--dry-run", "--json", "stability.twins=3", "stability.memory_gb=0"]
+    plan = json.loads(dsgd(*words, cwd=tmp_path).stdout)
+    assert plan["disk_bytes"] == 4 * 16 * 9610 * 4
+    assert (
+        "cannot wait in" in dsgd(*words, "stability.folder=absent", cwd=tmp_path, expect=2).stderr
+    )
+
+
 def test_a_damaged_table_is_explained(done, tmp_path):
     (tmp_path / "twins.csv").write_bytes((done[1] / "twins.csv").read_bytes()[:-30])
-    with pytest.raises(InputError, match=r"twins\.csv is not as dsgd wrote it"):
+    with pytest.raises(InputError, match=r"twins\.csv is not as dsgd wrote it: line 10 has no"):
         Twins.load(tmp_path)
     with pytest.raises(InputError, match="Name the folder of a run that had twins"):
         Twins.load(tmp_path / "absent")
