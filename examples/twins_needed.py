@@ -26,6 +26,18 @@ def main(twins: int = 512) -> None:
         shares = " | ".join(detected(a, b, count) for count in COUNTS)
         change = f"{found.difference / found.second:+.1%} ± {found.se / found.second:.1%}"
         print(f"| `{measure}` | {found.second:.3g} | {change} | {shares} |")
+    values = ring.at()["distributed"]
+    print(f"\nThe largest tenth of the ring's ε² values make {largest_tenth(values):.0%} of it.")
+    print("Its 95% interval holds the mean of all in", *(covered(values, r) for r in COUNTS))
+
+
+def largest_tenth(values: np.ndarray) -> float:
+    return np.sort(values)[-max(len(values) // 10, 1) :].sum() / values.sum()
+
+
+def covered(values: np.ndarray, count: int) -> str:
+    samples = values[np.random.default_rng(0).integers(len(values), size=(4000, count))]
+    return f"{(ttest_1samp(samples, values.mean(), axis=1).pvalue > 0.05).mean():.0%} of {count}"
 
 
 def detected(a: np.ndarray, b: np.ndarray, count: int) -> str:

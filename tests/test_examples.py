@@ -8,7 +8,8 @@ from examples import bounds, twins_needed
 
 def table(text):
     return {
-        cells[1].strip(): cells[2:-1] for cells in (row.split("|") for row in text.splitlines()[2:])
+        cells[1].strip(): cells[2:-1]
+        for cells in (row.split("|") for row in text.split("\n\n")[0].splitlines()[2:])
     }
 
 
