@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dsgd.products import times_transposed
 from dsgd.topology import Topology
-from dsgd.training.rows import column_blocks
+from dsgd.training.rows import MAX_SCRATCH_BYTES, column_blocks
 
 BLOCK_COLUMNS = 50_000
 """Long, since each product has a fixed cost, and no power of two, whose rows share cache sets."""
@@ -25,7 +25,9 @@ class Leap:
         """The topology's first matrix is the next round's."""
         self._rows, self._matrices, workers = rows, topology.matrices, len(rows)
         # Differences from one worker give the same distances, with far less rounding.
-        parts = (times_transposed(part, part).double() for _, part in self._differences())
+        self._kept = list(self._differences()) if rows.nbytes <= MAX_SCRATCH_BYTES else []
+        blocks = self._kept or self._differences()
+        parts = (times_transposed(part, part).double() for _, part in blocks)
         gram = sum(parts, rows.new_zeros((), dtype=torch.float64)).cpu().numpy() / workers
         self.doubt = GRAM_ROUNDING * torch.finfo(rows.dtype).eps * float(gram.trace())
         """How far off a forecast of Ξ² could be."""
@@ -52,7 +54,7 @@ class Leap:
         """Mix the rows, up to the latest reading."""
         # The product of the rounds, less the identity. Its rows sum to 0.
         change = torch.from_numpy(self._both[:, : len(self._rows)] - self._centring).to(self._rows)
-        for block, differences in self._differences():
+        for block, differences in self._kept[::-1] or self._differences():
             self._rows[:, block].add_(times_transposed(change, differences.T))
 
     def _differences(self) -> Iterator[tuple[slice, Tensor]]:

@@ -15,9 +15,7 @@ from dsgd.data.batches import shared_tensor
 from dsgd.topology import Topology
 from dsgd.training.exchange import Exchange
 from dsgd.training.optimizer import Gradient, Update
-from dsgd.training.rows import column_blocks
-
-MAX_SCRATCH_BYTES = 2**24
+from dsgd.training.rows import MAX_SCRATCH_BYTES, column_blocks
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 BLOCK_ELEMENTS = 2**18
 """Passes over a whole cohort go in blocks of about this size, which stay in the CPU's cache."""
+MAX_SCRATCH_BYTES = 2**24
+"""A cohort up to this size may be copied whole, where that saves a pass."""
 
 
 def column_blocks(rows: Tensor, on_cpu: int = BLOCK_ELEMENTS) -> Iterator[slice]:
