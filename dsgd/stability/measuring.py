@@ -46,6 +46,7 @@ def measure_twins(
     squares = np.zeros(len(cohort.workers))
     layer = Differences(problem, cohort.models.layout) if experiment.stability.gaussian else None
 
+    base = partial(replicas.waiting_weights, BASE)  # if on disk, it is mapped only while in use
     untouched = partial(preserved_attributes, *problem.user_objects)
 
     def losses(examples: np.ndarray) -> tuple[np.ndarray, list[float]]:
@@ -62,8 +63,7 @@ def measure_twins(
         base_on_probes, base_on_removed = losses(pairs.positions[parted])
     for number, twin in enumerate(parted.tolist()):
         replicas.enter(twin)
-        base = replicas.waiting_weights(BASE)
-        own_squares, sums = _differences(base, cohort.weights, total)
+        own_squares, sums = _differences(base(), cohort.weights, total)
         squares += own_squares.cpu().numpy()
         all_squares, sums = exchange.sum(own_squares.sum(), sums)
         values["distributed"][twin] = float(all_squares) / experiment.workers
@@ -77,7 +77,7 @@ def measure_twins(
         if differences is not None:
             differences[twin] = base_on_probes - on_probes
         if layer is not None:
-            layer.add(np.concatenate(exchange.gather([layer.sample(base, cohort.weights)])))
+            layer.add(np.concatenate(exchange.gather([layer.sample(base(), cohort.weights)])))
 
     found = None if total is None else _spread(total, squares, values["consensus"], exchange)
     return TwinReadings(values, differences, found, layer.check() if layer else None)
