@@ -220,6 +220,13 @@ def test_thousands_of_float32_rounds_keep_the_mean_and_reach_the_target(measure,
     assert 500 < rounds[0] == pytest.approx(rounds[1], rel=0.02)
 
 
+def test_a_target_near_the_rounding_holds_for_the_stored_weights():
+    settings = {"workers": 32, "precision": "float32", "steps": 30, "optimizer.lr": 1e-5}
+    result = run(BASE, settings, {"control": {"t_gamma": 0, "gamma": 5e-7}})
+    assert result.metrics["control/capped"] == 0 < result.metrics["control/rounds"]
+    assert max(row["consensus/distance_sq"] for row in result.history) <= 5e-7**2
+
+
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_a_target_below_the_rounding_is_reported_and_does_not_use_up_the_cap(fast_path, caplog):
     settings = {"precision": "float32", "steps": 2, "fast_path": fast_path}
