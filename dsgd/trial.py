@@ -48,13 +48,18 @@ def tried(problem: Problem) -> Problem:
     return replace(problem, task=task, objective=replace(problem.objective, scoring=scoring))
 
 
-@torch.no_grad()
-def fingerprint(problem: Problem) -> np.ndarray:
-    """The losses on one seeded batch. They differ where the user's code does."""
+def trial_losses(problem: Problem) -> Tensor:
+    """Those of one seeded batch in training mode, on copies of the module's tensors."""
     inputs, targets = problem.trial_batch()
     with randomness.seeded(0, randomness.Purpose.FORWARD), problem.network.stand_ins():
         problem.network.start_training()
-        return problem.objective.example_losses(problem.network(inputs), targets).double().numpy()
+        return problem.objective.example_losses(problem.network(inputs), targets)
+
+
+@torch.no_grad()
+def fingerprint(problem: Problem) -> np.ndarray:
+    """The trial losses, which differ where the user's code does."""
+    return trial_losses(problem).double().numpy()
 
 
 def check_replayable(problem: Problem) -> None:

@@ -78,12 +78,10 @@ def _seconds(problem: Problem, layout: Layout) -> float | None:
 def _scored_examples(problem: Problem) -> float:
     """Forward passes in one evaluation."""
     experiment, stability = problem.experiment, problem.experiment.stability
-    train, val, every = (
-        evaluated_examples(experiment, splits)
-        for splits in (*({s: problem.splits[s]} for s in ("train", "val")), problem.splits)
-    )
+    train = evaluated_examples(experiment, {"train": problem.splits["train"]})
+    every = evaluated_examples(experiment, problem.splits)
     of_a_worker = every if experiment.eval.workers else train * stability.bounds
     # A gradient of one example takes about as long as a third of a batch's.
     gradients = min(stability.gradient_examples or train, train) * experiment.batch_size
-    twins = stability.twins + 1 if stability.twins else 0
-    return every + experiment.workers * of_a_worker + twins * val / 2 + gradients * stability.bounds
+    probes = (stability.twins + 1) * len(problem.pairs.probes) if problem.pairs else 0
+    return every + experiment.workers * of_a_worker + probes + gradients * stability.bounds

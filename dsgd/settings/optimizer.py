@@ -75,14 +75,18 @@ class OptimizerSettings(Section):
         return self.name == "sgd" and not (self.momentum or self.weight_decay or self.clip_norm)
 
     @property
+    def drops(self) -> tuple[float, ...]:
+        """The times at which the rate falls tenfold."""
+        return self.milestones if self.schedule == "milestones" else ()
+
+    @property
     def phases(self) -> int:
         """The stretches between drops of the rate."""
-        return 1 + len(self.milestones) * (self.schedule == "milestones")
+        return 1 + len(self.drops)
 
     def phase_at(self, step: int, steps: int) -> int:
         """That of the update from state `step` to state `step + 1`, counted from 0."""
-        drops = self.milestones if self.schedule == "milestones" else ()
-        return sum(step >= as_step(time, steps) for time in drops)
+        return sum(step >= as_step(time, steps) for time in self.drops)
 
     def lr_at(self, step: int, steps: int) -> float:
         """The rate of the update from state `step` to state `step + 1`, in a run of `steps`."""
@@ -96,10 +100,9 @@ class OptimizerSettings(Section):
 
     def resolved(self, steps: int) -> Self:
         """The same schedule, with the rate stated and the times as steps."""
-        milestones = self.milestones if self.schedule == "milestones" else ()
         return replace(
             self,
             lr=self.peak_lr,
-            milestones=tuple(pinned(time, steps) for time in milestones),
+            milestones=tuple(pinned(time, steps) for time in self.drops),
             warmup=pinned(self.warmup, steps),
         )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from dsgd import randomness
 from dsgd.errors import InputError, suggest
 from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
+from dsgd.trial import trial_losses
 
 MAX_LISTED = 12
 
@@ -47,15 +47,9 @@ def named_layer(problem: Problem) -> NamedLayer:
 @torch.enable_grad()
 def last_layer(problem: Problem) -> str:
     """The trainable layer nearest to the loss, which need not be the last one registered."""
-    network, (inputs, targets) = problem.network, problem.trial_batch()
-    names = {id(parameter): name for name, parameter in network.trainable.items()}
-    with (
-        randomness.seeded(0, randomness.Purpose.FORWARD),
-        preserved_attributes(*problem.user_objects),
-        network.stand_ins(),
-    ):
-        network.start_training()
-        losses = problem.objective.example_losses(network(inputs), targets)
+    names = {id(parameter): name for name, parameter in problem.network.trainable.items()}
+    with preserved_attributes(*problem.user_objects):
+        losses = trial_losses(problem)
     waiting, seen = deque([losses.grad_fn]), set()
     while waiting:
         if (node := waiting.popleft()) is not None and node not in seen:

@@ -1,5 +1,7 @@
 """Eigenvalues and the spectral gap."""
 
+from functools import lru_cache
+
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ DENSE_LIMIT = 256
 """Above this many workers, an iterative solver finds the gap sooner than a decomposition."""
 
 
+@lru_cache(maxsize=1)  # a run asks several times, and a large lattice takes seconds
 def spectral_gap(topology: Topology) -> float:
     """1 − ‖P − 11ᵀ/m‖₂, where P is the product of one period's matrices."""
     if topology.is_average:

@@ -31,7 +31,8 @@ class Topology:
         return len(self.matrices) or 1
 
     def starting_at(self, turn: int) -> "Topology":
-        return Topology(self.workers, self.matrices[turn:] + self.matrices[:turn])
+        matrices = self.matrices[turn:] + self.matrices[:turn]
+        return Topology(self.workers, matrices) if turn else self
 
     def dense(self, step: int = 0) -> NDArray[np.float64]:
         if self.is_average:

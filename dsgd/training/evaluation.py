@@ -38,7 +38,6 @@ class Evaluator:
         experiment = problem.experiment
         self._batches = {split: problem.batches(split, self._device) for split in problem.splits}
         self._batches["own"] = cohort.batches  # the training set of the run in the cohort
-        self._first_seed = randomness.seeds(experiment.seed, Purpose.EVALUATION)[0]
         orders = {name: evaluation_order(experiment, part) for name, part in problem.splits.items()}
         # Small examples go in large batches. The rest fit in memory wherever a training step does.
         values = sum(array[0].size for array in tree_leaves(problem.splits["train"].inputs))
@@ -135,7 +134,7 @@ class Evaluator:
     ) -> Scored:
         problem = self._problem
         inputs, targets = self._batches[split].take(indices)
-        seed = (self._first_seed + number) % 2**32
+        (seed,) = randomness.seeds(problem.experiment.seed, Purpose.EVALUATION, number)
         randomness.seed_globals(seed, self._device)  # some models sample in eval mode
         with problem.autocast(self._device) if autocast else nullcontext():
             with self._models.layout.forgiving_views(), self._kernels:

@@ -68,10 +68,13 @@ class Replicas:
 
     def counters(self) -> dict[str, float]:
         """The metrics that count what the run in the cohort has done."""
-        counters = {"gossip/rounds": self.gossip.rounds, "gossip/bytes": self.gossip.bytes}
+        counters: dict[str, float] = {
+            "gossip/rounds": self.gossip.rounds,
+            "gossip/bytes": self.gossip.bytes,
+        }
         if self._problem.experiment.control.is_on:
             counters |= {f"control/{k}": v for k, v in vars(self.controller.tally).items()}
-        return dict(counters)
+        return counters
 
     def fork(self, key: int) -> None:
         """Start a run as a copy of the one in the cohort."""
