@@ -1,5 +1,6 @@
 """Joining the running Ray cluster, or starting a private one."""
 
+import json
 import logging
 import os
 import socket
@@ -14,13 +15,12 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 from ray._private import utils as ray_utils
+from ray._private import worker as ray_worker
 from ray._private.services import canonicalize_bootstrap_address
-from ray._private.state import available_resources_per_node
 from ray.exceptions import AuthenticationError
 
 from actors import overrides
 from actors.embedded import start_embedded
-from actors.layout import Node
 from dsgd.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -55,8 +55,13 @@ def find_cluster(address: str | None) -> str | None:
 
 
 @contextmanager
-def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[bool]:
-    """Be connected to Ray within the block. Yields whether the connection ends with it."""
+def connected(
+    address: str | None = None, *, dashboard: bool = False, verbose: bool = False
+) -> Iterator[bool]:
+    """Be connected to Ray within the block. Yields whether the connection ends with it.
+
+    `dashboard` is whether an embedded cluster serves Ray's.
+    """
     _refuse_shadowed_packages()
     if ray.is_initialized():
         yield False
@@ -64,22 +69,29 @@ def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[
     found = find_cluster(address)
     with ExitStack() as stack:
         if found is None:
-            start_embedded(stack, partial(_init, verbose=verbose))
+            start_embedded(stack, partial(_init, verbose=verbose, include_dashboard=dashboard))
         else:
             stack.callback(ray.shutdown)
             try:
-                _init(found, verbose)
+                _init(found, verbose, runtime_env=_own_packages())
             except AuthenticationError as error:
                 raise InputError(f"cluster.address: {found} refused us. {error}") from error
         yield True
 
 
-def nodes(*, free: bool) -> list[Node]:
-    """The connected cluster's nodes, with all their resources or those not in use."""
-    alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-    held = available_resources_per_node() if free else alive
-    resources = (held.get(node_id, {}) for node_id in sorted(alive))
-    return [Node(cpus=own.get("CPU", 0), gpus=int(own.get("GPU", 0))) for own in resources]
+def dashboard_address() -> str | None:
+    """Of the connected cluster, if it serves one."""
+    address = ray_worker.global_worker.node.webui_url
+    return f"http://{address}" if address else None
+
+
+def _own_packages() -> dict[str, Any]:
+    """The nodes get this very copy of dsgd, whichever they have, if any."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    if job.get("runtime_env", {}).get("py_modules"):  # Ray refuses to merge the two
+        return {}
+    root = Path(__file__).parents[1]
+    return {"py_modules": [str(root / name) for name in ("dsgd", "actors")]}
 
 
 def _init(address: str, verbose: bool, **options: Any) -> None:

@@ -12,14 +12,22 @@ import joblib
 import ray
 import torch
 from ray._private import ray_constants
+from ray._private import worker as ray_worker
 
 from actors import overrides
 from actors.layout import Node
+from dsgd.machine import machine_bytes
 
 
 def this_machine() -> Node:
     """What an embedded cluster has. Hyperthreads add nothing to matrix products."""
-    return Node(cpus=joblib.cpu_count(only_physical_cores=True), gpus=torch.cuda.device_count())
+    cores = joblib.cpu_count(only_physical_cores=True)
+    return Node(cores, torch.cuda.device_count(), machine_bytes())
+
+
+def is_embedded() -> bool:
+    """Whether the connected cluster was started by this process, and so can never grow."""
+    return bool(ray_worker.global_worker.node.head)
 
 
 def start_embedded(stack: ExitStack, init: Callable[..., None]) -> None:
@@ -39,7 +47,6 @@ def start_embedded(stack: ExitStack, init: Callable[..., None]) -> None:
     options = {
         "num_cpus": machine.cpus,
         "num_gpus": machine.gpus,
-        "include_dashboard": False,
         "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
     }
     stack.callback(ray.shutdown)  # before that home is removed

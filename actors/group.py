@@ -1,9 +1,7 @@
 """A run's actors, driven as one set of cohorts."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,71 +11,56 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from actors import shipping
 from actors.layout import Layout
+from actors.parcel import Packer, Parcel
 from actors.placement import reserved
 from actors.worker import RemoteCohortActor, Seat
 from dsgd.errors import ClusterError, InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import even_ranges
 from dsgd.training.trainer import Evaluation
-from dsgd.trial import fingerprint, same_losses
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager
-def actor_group(problem: Problem, *, release: bool = True) -> Iterator["ActorGroup"]:
+def actor_group(
+    problem: Problem, name: str = "dsgd run", *, release: bool = True
+) -> Iterator["ActorGroup"]:
     """Start the actors on the connected cluster. They load while the caller goes on.
 
     A caller that is about to disconnect need not `release` them, since that frees them too. It
     also spares a long wait on a cluster that the same signal has already stopped.
     """
-    code, losses = shipping.user_code(), fingerprint(problem)
-    repeatable = same_losses(losses, fingerprint(problem))
-    try:
-        stored = ray.put(problem)  # one copy for each node, whose actors share its arrays
-    except TypeError as error:
-        reason = error.__cause__ or error
-        raise InputError(
-            f"model: it, or another function of yours, cannot be sent to the actors: {reason}. "
-            "Keep locks and open files out of it, or train with --local."
-        ) from error
+    parcel = Packer().pack(problem)
     with reserved(problem, release=release) as (layout, bundles):
-        group = ActorGroup(layout, bundles, problem.experiment.workers, code)
+        group = ActorGroup(layout, bundles, parcel.workers, name)
         try:
-            group.load(stored, losses if repeatable else None)
+            group.load(parcel)
             yield group
         finally:
             group.close(kill=release)
 
 
 class ActorGroup:
-    def __init__(
-        self, layout: Layout, bundles: PlacementGroup, workers: int, code: dict[str, shipping.File]
-    ) -> None:
+    def __init__(self, layout: Layout, bundles: PlacementGroup, workers: int, name: str) -> None:
         self.layout = layout
-        ranges, stored_code = even_ranges(workers, layout.actors), ray.put(code)
+        ranges = even_ranges(workers, layout.actors)
         self.actors: list[Any] = [
             RemoteCohortActor.options(
                 num_cpus=layout.cpus,
                 num_gpus=layout.gpus,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(bundles, rank),
-            ).remote(rank, ranges, stored_code)
+            ).remote(rank, ranges, name)
             for rank in range(layout.actors)
         ]
 
-    def load(self, problem: ray.ObjectRef, losses: np.ndarray | None) -> None:
-        arguments = problem, losses, self.actors, self.layout.threads
+    def load(self, parcel: Parcel) -> None:
+        arguments = parcel, self.actors, self.layout.threads
         self._loading = [actor.load.remote(*arguments) for actor in self.actors]
 
-    @cached_property
+    @property
     def seats(self) -> list[Seat]:
         """Waits until every actor is ready."""
-        seats = _results(self._loading)
-        if self.layout.gpus and any(seat.device == "cpu" for seat in seats):
-            log.warning("Ray has GPUs that torch cannot use, so their actors train on the CPU.")
-        return seats
+        return _results(self._loading)
 
     def advance(self, steps: int) -> float:
         return sum(_results([actor.advance.remote(steps) for actor in self.actors]))

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dsgd.cost import CORE_FLOPS, flops_per_batch
-from dsgd.errors import InputError
 from dsgd.memory import row_bytes
 from dsgd.problem import Problem
+from dsgd.settings import ClusterSettings, Experiment
 
 ROUND_SECONDS = 0.01
 """What a round through the object store costs an actor, however small the message."""
@@ -21,6 +21,7 @@ CORES_PER_GPU_ACTOR = 4
 class Node:
     cpus: float
     gpus: int = 0
+    memory_bytes: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,76 @@ class Layout:
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """Of a placement group."""
+        return [{k: v for k, v in {"CPU": self.cpus, "GPU": self.gpus}.items() if v}] * self.actors
+
+    def room(self, nodes: Sequence[Node]) -> int:
+        """How many such actors the nodes hold. A share of a GPU never spans two."""
+
+        def held(have: float, each: float) -> float:
+            return int(have / each + 1e-9) if each else math.inf
+
+        on_gpus = [n.gpus * held(1, self.gpus) if self.gpus else math.inf for n in nodes]
+        return int(sum(map(min, (held(node.cpus, self.cpus) for node in nodes), on_gpus)))
+
     def __str__(self) -> str:
-        amount, unit = (self.gpus, "GPU") if self.gpus else (self.cpus, "core")
-        held = f"{amount:g} {unit}{'s' * (amount > 1)}"
-        if amount < 1:
-            held = f"1/{round(1 / amount)} of a {unit}"
+        held = amount(self.gpus, "GPU") if self.gpus else amount(self.cpus, "core")
         return f"1 actor on {held}" if self.actors == 1 else f"{self.actors} actors, each on {held}"
 
 
-def wants_gpus(device: str, nodes: Sequence[Node]) -> bool:
-    present = any(node.gpus for node in nodes)
-    if device == "cuda" and not present:
-        raise InputError("device: cuda was asked for, and the cluster has no GPU. Use device=cpu.")
-    return present and device != "cpu"
+def amount(count: float, unit: str) -> str:
+    if 0 < count < 1:
+        parts = 1 / count
+        return f"{f'1/{parts:.0f}' if parts % 1 < 0.02 else f'{count:g}'} of a {unit}"
+    return f"{count:g} {unit}{'s' * (count != 1)}"
+
+
+def least_layout(settings: ClusterSettings, gpus: bool) -> Layout:
+    """What the settings ask for, with one of whatever they leave open."""
+    asked = settings.actors, settings.cpus_per_actor, settings.gpus_per_actor
+    actors, cpus, share = (1 if value == "auto" else value for value in asked)
+    return Layout(int(actors), cpus, share * gpus)
 
 
 def plan_layout(problem: Problem, nodes: Sequence[Node], gpus: bool) -> Layout | None:
-    """The layout on these nodes, or None if they have no room at all."""
-    workers, asked = problem.experiment.workers, problem.experiment.cluster.actors
-    if gpus:
-        return _on_gpus([node for node in nodes if node.gpus], workers, asked)
-    cores = [int(node.cpus) for node in nodes if node.cpus >= 1]
-    if not cores:
-        return None
-    if asked != "auto":
-        return _on_cores(cores, asked)
-    slots = min(workers, sum(-(-count // USEFUL_THREADS) for count in cores))
-    if slots == 1:
-        return _on_cores(cores, 1)
+    """A run's layout on these nodes, or None if they have no room for it."""
+    experiment = problem.experiment
+    lone = divide(experiment, nodes, gpus)
+    if gpus or lone is None or experiment.cluster.actors != "auto":
+        return lone
+    slots = sum(-(-int(node.cpus) // USEFUL_THREADS) for node in nodes)
+    if experiment.cluster.cpus_per_actor != "auto":
+        slots = lone.room(nodes)
+    if (slots := min(slots, experiment.workers)) <= 1:
+        return lone
     core_seconds = flops_per_batch(problem) / CORE_FLOPS
 
     def step_seconds(layout: Layout) -> float:
-        held = math.ceil(workers / layout.actors)
+        held = math.ceil(experiment.workers / layout.actors)
         compute = held * core_seconds / min(layout.cpus, USEFUL_THREADS)
         return compute + 2 * round_seconds(problem, layout)  # a clear gain, or none is tried
 
-    return min((_on_cores(cores, count) for count in range(1, slots + 1)), key=step_seconds)
+    layouts = (_sized(experiment.cluster, nodes, False, count) for count in range(1, slots + 1))
+    return min(layouts, key=step_seconds)
+
+
+def divide(
+    experiment: Experiment, nodes: Sequence[Node], gpus: bool, runs: int = 1
+) -> Layout | None:
+    """The layout of each of `runs` runs that share the nodes, or None if not even one fits."""
+    settings = experiment.cluster
+    nodes = [node for node in nodes if (node.gpus if gpus else node.cpus >= 1)]
+    if not nodes:
+        return None
+    least = least_layout(settings, gpus)
+    actors = least.actors
+    if gpus and settings.actors == "auto":
+        slots = replace(least, cpus=least.cpus * (settings.cpus_per_actor != "auto")).room(nodes)
+        actors = min(experiment.workers, max(1, slots // runs))
+    layout = replace(_sized(settings, nodes, gpus, actors * runs), actors=actors)
+    return layout if layout.room(nodes) >= actors else None
 
 
 def round_seconds(problem: Problem, layout: Layout) -> float:
@@ -79,21 +114,25 @@ def round_seconds(problem: Problem, layout: Layout) -> float:
     return ROUND_SECONDS + 2 * row_bytes(problem) / LINK_BYTES_PER_SECOND
 
 
-def _on_cores(cores: Sequence[int], actors: int) -> Layout:
+def _sized(settings: ClusterSettings, nodes: Sequence[Node], gpus: bool, actors: int) -> Layout:
+    """The largest equal shares for that many actors, where the settings do not fix them."""
+    cpus, share = settings.cpus_per_actor, settings.gpus_per_actor
+    if not gpus:
+        cores = [int(node.cpus) for node in nodes]
+        return Layout(actors, _cores_each(cores, actors) if cpus == "auto" else cpus)
+    if share == "auto":
+        share = _floored(1 / math.ceil(actors / sum(node.gpus for node in nodes)))
+    if cpus == "auto":
+        each = (node.cpus / (node.gpus * int(1 / share + 1e-9)) for node in nodes)
+        cpus = _floored(min(CORES_PER_GPU_ACTOR, *each))
+    return Layout(actors, cpus, share)
+
+
+def _cores_each(cores: Sequence[int], actors: int) -> float:
     for each in range(max(cores), 0, -1):
         if sum(count // each for count in cores) >= actors:
-            return Layout(actors, cpus=each)
-    return Layout(actors, cpus=_floored(1 / math.ceil(actors / sum(cores))))
-
-
-def _on_gpus(nodes: Sequence[Node], workers: int, asked: int | str) -> Layout | None:
-    total = sum(node.gpus for node in nodes)
-    if not total:
-        return None
-    actors = asked if isinstance(asked, int) else min(workers, total)
-    sharing = math.ceil(actors / total)  # a share never spans two GPUs, so it must divide one
-    cpus = min(CORES_PER_GPU_ACTOR, *(node.cpus / (node.gpus * sharing) for node in nodes))
-    return Layout(actors, cpus=_floored(cpus), gpus=_floored(1 / sharing))
+            return each
+    return _floored(1 / math.ceil(actors / sum(cores)))
 
 
 def _floored(amount: float) -> float:

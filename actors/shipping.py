@@ -1,6 +1,7 @@
 """Carrying the user's code to actors, whose nodes may never have seen it."""
 
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from dsgd.lookup import is_library
 MAX_BYTES = 100 * 2**20
 DATA_SUFFIXES = {".json", ".toml", ".txt", ".yaml", ".yml"}
 MAX_DATA_FILE_BYTES = 2**20
+_FOLDERS: list[tempfile.TemporaryDirectory[str]] = []
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,16 @@ def user_code() -> dict[str, File]:
     return {name: File(path.resolve(), path.read_bytes()) for name, path in files.items()}
 
 
-def install(code: Mapping[str, File], folder: Path) -> None:
-    """Make the code importable, ahead of any older copy on this node.
+def install(code: Mapping[str, File]) -> None:
+    """Make the code importable, ahead of any older copy on this node. Once for each process.
 
     Where the node has the very same files, those are used: they have their neighbours beside
     them, and tracebacks name them.
     """
+    if _FOLDERS or not code:
+        return
+    _FOLDERS.append(tempfile.TemporaryDirectory(prefix="dsgd-code-"))
+    folder = Path(_FOLDERS[0].name)
     for name, file in code.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(file.content)
@@ -66,6 +72,12 @@ def install(code: Mapping[str, File], folder: Path) -> None:
     paths = {name: file.origin if present else folder / name for name, file in code.items()}
     sys.meta_path.insert(0, _Finder(paths))
     sys.path.append(str(folder))  # for packages that have no __init__.py
+
+
+def uninstall() -> None:
+    """Before the process is killed."""
+    for folder in _FOLDERS:
+        folder.cleanup()
 
 
 class _Finder(MetaPathFinder):

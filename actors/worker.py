@@ -1,10 +1,10 @@
 """The Ray actor that holds one cohort."""
 
+import gc
+import logging
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,15 @@ import torch
 from ray.actor import ActorHandle
 
 from actors import shipping
+from actors.layout import Layout
+from actors.messages import Began
+from actors.parcel import Parcel
 from actors.transport import Mailbox, ObjectStoreTransport
-from dsgd.errors import InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import Exchange
 from dsgd.training.trainer import Evaluation, Trainer, choose_device
-from dsgd.trial import fingerprint, same_losses
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,52 +29,60 @@ class Seat:
     """Where an actor ended up."""
 
     node: str
+    host: str
     visible_gpus: str
     """Its CUDA_VISIBLE_DEVICES, if it reserved a GPU."""
     device: str
     stacked: bool
 
 
+def seated(
+    parcel: Parcel, threads: int, exchange: Exchange | None = None, **options: Any
+) -> tuple[Problem, Trainer, Seat]:
+    """Get ready to train in this actor, on what it reserved. `options` are the trainer's."""
+    torch.set_num_threads(threads)  # from the reservation, whatever OMP_NUM_THREADS says
+    gc.collect()  # an earlier run's weights
+    problem = parcel.open()
+    pinned = bool(ray.get_gpu_ids())  # an actor that reserved no GPU still sees them all
+    device = choose_device(problem.experiment.device if pinned else "cpu")
+    trainer = Trainer(problem, device, exchange, **options)
+    seat = Seat(
+        node=ray.get_runtime_context().get_node_id(),
+        host=ray.util.get_node_ip_address(),
+        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "") if pinned else "",
+        device=device.type,
+        stacked=trainer.cohort.is_stacked,
+    )
+    return problem, trainer, seat
+
+
+def began(layout: Layout, seats: Sequence[Seat]) -> Began:
+    if layout.gpus and any(seat.device == "cpu" for seat in seats):
+        log.warning("Ray has GPUs that torch cannot use, so their actors train on the CPU.")
+    path = "stacked" if seats[0].stacked else "plain"
+    return Began(str(layout), [seat.host for seat in seats], path)
+
+
 class CohortActor:
     """Training runs on the actor's main group, one call at a time. Mail has a thread of its own."""
 
-    def __init__(
-        self, rank: int, ranges: Sequence[range], code: Mapping[str, shipping.File]
-    ) -> None:
-        self._rank, self._ranges = rank, ranges
+    def __init__(self, rank: int, ranges: Sequence[range], name: str) -> None:
+        self._rank, self._ranges, self._name = rank, ranges, name
         self.mailbox = Mailbox()
-        self._code_folder = tempfile.TemporaryDirectory(prefix="dsgd-code-")
-        shipping.install(code, Path(self._code_folder.name))
 
     def __repr__(self) -> str:
+        """As the Ray dashboard and Ray's logs show it."""
         workers = self._ranges[self._rank]
-        return f"dsgd workers {workers[0]}-{workers[-1]}"
+        return f"{self._name}: workers {workers[0]}-{workers[-1]}"
 
-    def load(
-        self,
-        problem: Problem,
-        losses: np.ndarray | None,
-        peers: Sequence[ActorHandle],
-        threads: int,
-    ) -> Seat:
-        """`losses` is the problem's fingerprint on the driver."""
-        torch.set_num_threads(threads)  # from the reservation, whatever OMP_NUM_THREADS says
-        if losses is not None and not same_losses(losses, fingerprint(problem)):
-            raise InputError(
-                "model: an actor, which imports your code afresh, computes other losses than this "
-                "process. Restart after editing a file, and pass values through model.args rather "
-                "than by changing a module's variables."
-            )
-        pinned = bool(ray.get_gpu_ids())  # an actor that reserved no GPU still sees them all
-        device = choose_device(problem.experiment.device if pinned else "cpu")
+    def load(self, parcel: Parcel, peers: Sequence[ActorHandle], threads: int) -> Seat:
+        """May be called again once a run has ended, which leaves every mailbox empty."""
+        vars(self).pop("trainer", None)  # its memory is free before the next one takes any
         transport = ObjectStoreTransport(self._rank, peers, self.mailbox)
-        self.trainer = Trainer(problem, device, Exchange(self._ranges, self._rank, transport))
-        return Seat(
-            node=ray.get_runtime_context().get_node_id(),
-            visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "") if pinned else "",
-            device=device.type,
-            stacked=self.trainer.cohort.is_stacked,
+        _, self.trainer, seat = seated(
+            parcel, threads, Exchange(self._ranges, self._rank, transport)
         )
+        return seat
 
     def advance(self, steps: int) -> float:
         return self.trainer.advance(steps)
@@ -99,7 +110,7 @@ class CohortActor:
 
     @ray.method(concurrency_group="mail")
     def remove_code(self) -> None:
-        self._code_folder.cleanup()
+        shipping.uninstall()
 
 
 # Task events would tell the head about every message.

@@ -7,7 +7,8 @@ from dsgd.errors import InputError
 from dsgd.settings import Experiment
 
 if TYPE_CHECKING:
-    from dsgd.training.loop import Result, train
+    from dsgd.training.events import Result
+    from dsgd.training.loop import train
 
 __all__ = ["Experiment", "InputError", "Result", "train"]
 

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import re
 import sys
@@ -58,6 +59,17 @@ def describe(source: Source) -> str:
         return source
     named = source if hasattr(source, "__qualname__") else type(source)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def plain(settings: Any) -> Any:
+    """Settings as YAML and JSON can hold them: arrays as lists, and functions by name."""
+
+    def stand_in(value: Any) -> Any:
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return describe(value) if callable(value) else str(value)
+
+    return json.loads(json.dumps(settings, default=stand_in))
 
 
 def resolve(kind: str, source: Source) -> Callable[..., Any]:

@@ -1,14 +1,11 @@
 """How much memory a run takes, and how much its waiting twins may."""
 
-import os
-from pathlib import Path
-
-from torch.utils._pytree import tree_leaves
-
 from dsgd.control.pilot import pilot_steps
+from dsgd.machine import machine_bytes
 from dsgd.problem import Problem
 
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+PROCESS_BYTES = 500 * 10**6
+"""Python with torch loaded, and a batch's activations."""
 
 
 def parameter_count(problem: Problem) -> int:
@@ -26,13 +23,16 @@ def replica_bytes(problem: Problem) -> int:
     return rows * row_bytes(problem) * problem.experiment.workers
 
 
-def state_bytes(problem: Problem) -> int:
-    """The run that is training, its gradients and scratch rows, and one copy of the data."""
+def own_bytes(problem: Problem) -> int:
+    """The run that is training, with its gradients and scratch rows."""
     experiment = problem.experiment
     looks_ahead = experiment.control.is_on and experiment.control.distance == "local"
-    scratch = (1 + looks_ahead) * row_bytes(problem)
-    arrays = tree_leaves([(part.inputs, part.targets) for part in problem.splits.values()])
-    return replica_bytes(problem) + scratch * experiment.workers + sum(a.nbytes for a in arrays)
+    return replica_bytes(problem) + (1 + looks_ahead) * row_bytes(problem) * experiment.workers
+
+
+def state_bytes(problem: Problem) -> int:
+    """That, and one copy of the data."""
+    return own_bytes(problem) + sum(part.nbytes for part in problem.splits.values())
 
 
 def waiting_bytes(problem: Problem) -> int:
@@ -46,10 +46,6 @@ def waiting_bytes(problem: Problem) -> int:
 def shelf_budget(problem: Problem) -> float:
     """The bytes that waiting runs may keep in memory, over all cohorts."""
     wanted = problem.experiment.stability.memory_gb
-    return max(machine_bytes() / 2 - state_bytes(problem), 0) if wanted == "auto" else wanted * 1e9
-
-
-def machine_bytes() -> int:
-    limits = [path.read_text().strip() for path in map(Path, CONTAINER_LIMITS) if path.exists()]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    if wanted != "auto":
+        return wanted * 1e9
+    return max(problem.machine_share * machine_bytes() / 2 - state_bytes(problem), 0)

@@ -11,14 +11,13 @@ from torch import nn
 from dsgd import lookup, randomness
 from dsgd.control.checks import check_control
 from dsgd.control.pilot import pilot_steps
-from dsgd.data.batches import Batches, InputFormat, Normalization
+from dsgd.data.batches import Batches, InputFormat
+from dsgd.data.cache import DataCache
 from dsgd.data.examples import Examples
 from dsgd.data.partition import partition
-from dsgd.data.splits import read_corpus, split
-from dsgd.data.targets import encode_targets
 from dsgd.errors import InputError
 from dsgd.models.network import Network
-from dsgd.objective import Objective, targets_wanted
+from dsgd.objective import Objective
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
@@ -28,7 +27,7 @@ from dsgd.topology import Topology, build_topology
 from dsgd.trial import check_replayable, tried
 
 
-def prepare(experiment: Experiment) -> Problem:
+def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     """Raises `InputError` for whatever would stop the run at its first step."""
     seed, data = experiment.seed, experiment.data
     topology = build_topology(experiment)
@@ -38,20 +37,18 @@ def prepare(experiment: Experiment) -> Problem:
         topology = Topology(experiment.workers)
     check_control(experiment, topology)
 
-    corpus = read_corpus(data, experiment.data_seed)
-    corpus, task = encode_targets(corpus, targets_wanted(experiment.loss))
-    splits = split(corpus, data, experiment.data_seed)
-    train = splits["train"]
+    loaded = (cache or DataCache()).load(experiment)
+    splits, task, train = loaded.splits, loaded.task, loaded.splits["train"]
     shards = partition(data.partition, len(train), experiment.workers, seed)
     objective = Objective.build(experiment, task)
 
     shape = train.inputs.shape[1:] if isinstance(train.inputs, np.ndarray) else None
     network = Network(partial(_build_module, experiment, shape, task.outputs))
     with randomness.seeded(seed, Purpose.FORWARD):
-        if shape is None or (not corpus.images and _takes_token_ids(network, train, experiment)):
+        if shape is None or (not loaded.images and _takes_token_ids(network, train, experiment)):
             form = InputFormat(token_ids=True)
         elif data.normalize:
-            form = InputFormat(normalization=Normalization.fit(train.inputs, corpus.images))
+            form = InputFormat(normalization=loaded.normalization)
         else:
             form = InputFormat()
         experiment = _completed(experiment, splits)

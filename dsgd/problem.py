@@ -33,6 +33,8 @@ class Problem:
     algorithm: Any
     pairs: Pairs | None = None
     """None without twins."""
+    machine_share: float = 1.0
+    """Of a machine's memory. Trials that run side by side divide it."""
 
     @property
     def dtype(self) -> torch.dtype:

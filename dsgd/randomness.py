@@ -1,6 +1,7 @@
 """Every random draw is a function of (seed, purpose, worker, step), and of nothing else."""
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+
+_SEEDING = threading.RLock()
 
 
 class Purpose(IntEnum):
@@ -102,7 +105,7 @@ def repeatable_kernels() -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, purpose: Purpose) -> Iterator[None]:
-    """Run users' code that draws on the CPU, repeatably."""
-    with preserved_globals():
+    """Run users' code that draws on the CPU, repeatably. Threads take turns."""
+    with _SEEDING, preserved_globals():
         seed_globals(seeds(seed, purpose)[0], torch.device("cpu"))
         yield

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 
 def mean_and_error(values: ArrayLike) -> tuple[float, float]:
@@ -13,6 +14,11 @@ def mean_and_error(values: ArrayLike) -> tuple[float, float]:
         mean = sample.mean() if len(sample) else math.nan
         error = sample.std(ddof=1) / math.sqrt(len(sample)) if len(sample) > 1 else math.nan
     return float(mean), float(error)
+
+
+def margin(error: float, count: int) -> float:
+    """Half the width of the 95% interval around a mean of `count` values, by Student's t."""
+    return float(stdtrit(count - 1, 0.975)) * error
 
 
 def summarized(prefix: str, samples: dict[str, np.ndarray]) -> dict[str, float]:

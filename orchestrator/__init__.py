@@ -1,15 +1,18 @@
-"""The command line, and tracked runs on Ray: `run(Experiment(...))`."""
+"""The command line, and tracked runs and sweeps on Ray: `run(Experiment(...))`, `sweep(...)`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.runs import Run, run
+    from orchestrator.runs import Run, baseline, run
+    from orchestrator.sweeps import sweep
+    from orchestrator.sweeps.results import Sweep, Trial
 
-__all__ = ["Run", "run"]
+__all__ = ["Run", "Sweep", "Trial", "baseline", "run", "sweep"]
+_MODULES = {"sweep": "sweeps", "Sweep": "sweeps.results", "Trial": "sweeps.results"}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:  # loaded on first use, so that the command line starts at once
-        return getattr(import_module("orchestrator.runs"), name)
+        return getattr(import_module(f"orchestrator.{_MODULES.get(name, 'runs')}"), name)
     raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")

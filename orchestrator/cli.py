@@ -4,26 +4,32 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
 import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
-from dsgd import InputError, lookup
+from dsgd import Experiment, InputError, lookup
 from dsgd.catalog import BUILT_IN
 from dsgd.errors import ClusterError
-from orchestrator import store, tables
-from orchestrator.config import as_plain, load_experiment
+from orchestrator import store, sweeps, tables
+from orchestrator.config import as_plain, load_experiment, load_space
 from orchestrator.display import headline, stderr
 from orchestrator.folder import check_name_is_free, results_folder, strict_json
+from tune_spaces import SHIPPED
+from tune_spaces.points import first_points
 
-DEMO = ["run", "workers=16", "topology=ring", "optimizer.lr=0.3"]
+if TYPE_CHECKING:
+    from orchestrator.runs import Run
+
+DEMO = ["sweep", "quickstart"]
 MAX_WORKERS_WITH_MATRICES = 64
 
 app = typer.Typer(
@@ -38,6 +44,21 @@ app = typer.Typer(
 Results = Annotated[Path, typer.Option(metavar="DIR", help="Holds the run folders and mlflow.db.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout, and no more.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's and MLflow's logs.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Print the layout, time and memory. Train nothing.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),
+]
+
+SWEEP_EPILOG = """\b
+Examples:
+  dsgd sweep quickstart
+  dsgd sweep learning_rates data=mnist model=lenet seeds=[0,1,2]
+  dsgd sweep my_space.yaml early_stopping=asha max_seconds=3600
+
+The format is in docs/sweeps.md, and in the space.yaml of any sweep."""
 
 RUN_EPILOG = f"""\b
 Examples:
@@ -62,46 +83,80 @@ def _options(
 
 @app.command(epilog=RUN_EPILOG)
 def run(
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),
-    ] = None,
+    settings: Settings = None,
     results: Results = Path("results"),
     local: Annotated[
         bool, typer.Option("--local", help="Train in this process, without Ray.")
     ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the layout, time and memory. Train nothing.")
-    ] = False,
+    dry_run: DryRun = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Train once."""
-    _show_logs(verbose)
-    experiment = load_experiment(settings or [])
-    check_name_is_free(lookup.absolute(results), experiment.name)
+    experiment = _checked(settings, results, verbose)
     if dry_run:
-        with _stdout_reserved(json):
-            from orchestrator.dry_run import estimate
-
-            plan = estimate(experiment, local)
-        if json:
-            report = {key: value for key, value in vars(plan).items() if key != "problem"}
-            config = as_plain(plan.problem.experiment)
-            print(strict_json({"status": "dry_run", **report, "config": config}))
-        else:
-            tables.print_estimate(headline(plan.problem), plan)
-        return
-
+        return _estimate(experiment, local, json)
     with _stdout_reserved(json):
         from orchestrator import runs
 
         done = runs.run(experiment, results=results, local=local, verbose=verbose)
-    if json:
-        keys = ("status", "folder", "mlflow_run_id", "actors", "step", "metrics")
-        print(strict_json({key: getattr(done, key) for key in keys}))
-    else:
-        tables.print_run(done)
+    return _report(done, json)
+
+
+@app.command(epilog=SWEEP_EPILOG)
+def sweep(
+    space: Annotated[str, typer.Argument(help=f"A YAML file, or {', '.join(SHIPPED)}.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE.yaml | key=value", help="A run's keys go to the space's base."
+        ),
+    ] = None,
+    results: Results = Path("results"),
+    dry_run: DryRun = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Search over any settings with Ray Tune."""
+    _show_logs(verbose)
+    loaded = load_space(space, settings or [])
+    with _stdout_reserved(json):
+        if dry_run:
+            points = first_points(loaded)
+            from orchestrator.sweeps.dry_run import estimate
+
+            plan = estimate(loaded, points)
+        else:
+            folder = lookup.absolute(results)
+            done = sweeps.start(loaded, sweeps.stem_of(space), folder, True, verbose)
+    from orchestrator.sweeps import files, table
+
+    if dry_run:
+        print(strict_json({"status": "dry_run", **vars(plan)})) if json else table.print_plan(plan)
+        return
+    print(strict_json(files.as_json(done))) if json else table.print_sweep(done)
+    if done.status == "failed":
+        raise ClusterError(f"every trial failed. The first:\n{done.trials[0].error}")
+
+
+@app.command()
+def baseline(
+    settings: Settings = None,
+    results: Results = Path("results"),
+    dry_run: DryRun = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Train the same experiment as all-reduce DDP, on Ray Train."""
+    experiment = _checked(settings, results, verbose)
+    with _stdout_reserved(json):
+        from orchestrator import runs
+
+        if not dry_run:
+            done = runs.baseline(experiment, results=results, verbose=verbose)
+    if dry_run:
+        return _estimate(runs.centralized(experiment).override({"fast_path": False}), False, json)
+    return _report(done, json)
 
 
 @app.command()
@@ -156,27 +211,37 @@ def topology(
 def ui(
     results: Results = Path("results"),
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="[default: 5000, or any free one]")
+        int | None, typer.Option(min=1, max=65535, help="MLflow's.  [default: 5000, or a free one]")
     ] = None,
-    browser: Annotated[bool, typer.Option(help="Open the page, if run from a terminal.")] = True,
+    tensorboard_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="[default: 6006, or a free one]")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the pages, if run from a terminal.")] = True,
     verbose: Verbose = False,
 ) -> None:
-    """Open the MLflow UI on the runs in --results."""
-    from orchestrator.ui import latest_runs_page, mlflow_ui
+    """Serve the MLflow UI and TensorBoard on --results, and find the Ray dashboard."""
+    from orchestrator.ui import dashboard_address, latest_pages, serving
 
-    results = lookup.absolute(results)
-    if store.is_server(uri := store.tracking_uri(results)):
-        print(f"MLflow UI: {store.redacted(uri)}")
-        return
     _show_logs(verbose)
-    with mlflow_ui(results, port, verbose) as (address, server):
-        page = latest_runs_page(address)
-        print(f"MLflow UI: {page}", flush=True)
-        stderr.print("Press Ctrl-C to stop it.")
+    results = lookup.absolute(results)
+    with serving(results, port, tensorboard_port, verbose) as servers, suppress(KeyboardInterrupt):
+        pages = {"MLflow": store.redacted(store.tracking_uri(results))}
+        if "MLflow" in servers:
+            pages = latest_pages(servers["MLflow"].address)
+        pages["TensorBoard"] = servers["TensorBoard"].address
+        known = dashboard_address(results)
+        tables.print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
+        stderr.print("The Ray dashboard's token comes from: ray get-auth-token. Ctrl-C stops this.")
         if browser and sys.stdout.isatty():
-            webbrowser.open(page)
-        with suppress(KeyboardInterrupt):
-            raise ChildProcessError(f"MLflow stopped with code {server.wait()}. Try --verbose.")
+            for page in (pages["TensorBoard"], pages.get("Best trials", pages["MLflow"])):
+                webbrowser.open(page)
+        while True:
+            time.sleep(1)
+            for server in servers.values():
+                server.check()
+            if (address := dashboard_address(results)) and address != known:
+                tables.print_facts({"Ray dashboard": address})
+            known = address
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -196,12 +261,40 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
 
 
+def _checked(settings: Sequence[str] | None, results: Path, verbose: bool) -> Experiment:
+    _show_logs(verbose)
+    experiment = load_experiment(settings or [])
+    check_name_is_free(lookup.absolute(results), experiment.name)
+    return experiment
+
+
+def _estimate(experiment: Experiment, local: bool, json: bool) -> None:
+    with _stdout_reserved(json):
+        from orchestrator.dry_run import estimate
+
+        plan = estimate(experiment, local)
+    if json:
+        report = {key: value for key, value in vars(plan).items() if key != "problem"}
+        config = as_plain(plan.problem.experiment)
+        print(strict_json({"status": "dry_run", **report, "config": config}))
+    else:
+        tables.print_estimate(headline(plan.problem), plan)
+
+
+def _report(done: "Run", json: bool) -> None:
+    if json:
+        keys = ("status", "folder", "mlflow_run_id", "actors", "step", "metrics")
+        print(strict_json({key: getattr(done, key) for key in keys}))
+    else:
+        tables.print_run(done)
+
+
 def _show_logs(verbose: bool) -> None:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             stderr.print(record.getMessage())  # above the progress bar, not through it
 
-    for package in ("dsgd", "actors", "orchestrator"):
+    for package in ("dsgd", "actors", "tune_spaces", "orchestrator"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.DEBUG if verbose else logging.INFO)
         logger.handlers, logger.propagate = [Handler()], False

@@ -1,10 +1,11 @@
 """Experiments from YAML files and `key=value` overrides, and back to YAML."""
 
 import io
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,33 +14,62 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dsgd import Experiment, InputError, lookup
+from dsgd.errors import suggest
 from dsgd.settings.experiment import merged
+from dsgd.settings.section import Section
+from tune_spaces import SHIPPED, SearchSpace
 
 RULES = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
 
 
 def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Experiment:
     """From a command's arguments: YAML files, then overrides, each winning over the last."""
+    files, overrides = _layers(arguments)
+    return Experiment.from_dict(_resolved(merged(*files, *overrides, *map(_escaped, more))))
+
+
+def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> SearchSpace:
+    """A shipped space or a file. Further files go to its base, and then the overrides apply."""
+    shipped = {lookup.spelling(name): path for name, path in SHIPPED.items()}
+    path = lookup.absolute(source)
+    if (
+        not path.is_file()
+        and not (path := shipped.get(lookup.spelling(str(source)), path)).is_file()
+    ):
+        raise InputError(
+            f"{source}: there is no such search space.{suggest(str(source), SHIPPED)} "
+            f"Name a YAML file, or one of {', '.join(SHIPPED)}."
+        )
+    space, (files, overrides) = SearchSpace.coerce(_resolved(_read(path))), _layers(arguments)
+    base = merged(space.base, _resolved(merged(*files)))
+    base.pop("name", None)  # that of a run
+    changes = {key: value for layer in overrides for key, value in layer.items()}
+    return replace(space, base=base).override(_resolved(changes))
+
+
+def as_plain(settings: Section) -> dict[str, Any]:
+    """A run's or a sweep's settings without its name, as YAML and JSON can hold them."""
+    return lookup.plain({key: value for key, value in settings.to_dict().items() if key != "name"})
+
+
+def as_yaml(settings: Section) -> str:
+    return OmegaConf.to_yaml(_escaped(as_plain(settings)))
+
+
+def _layers(arguments: Sequence[str]) -> tuple[list[Mapping[str, Any]], list[Mapping[str, Any]]]:
+    """The files' settings, and the overrides."""
     files = [
         word
         for word in arguments
         if "=" not in word or (word.endswith((".yaml", ".yml")) and Path(word).is_file())
     ]
     overrides = [_override(word) for word in arguments if word not in files]
-    layers = [*(_read(lookup.absolute(file)) for file in files), *overrides, *map(_escaped, more)]
-    with _parsing("${...}"):  # resolved last, so that it sees the overrides
-        settings: Any = OmegaConf.to_container(OmegaConf.create(merged(*layers)), resolve=True)
-    return Experiment.from_dict(settings)
+    return [_read(lookup.absolute(file)) for file in files], overrides
 
 
-def as_plain(experiment: Experiment) -> dict[str, Any]:
-    """The settings without the run's name, as YAML and JSON can hold them."""
-    settings = {key: value for key, value in experiment.to_dict().items() if key != "name"}
-    return json.loads(json.dumps(settings, default=_as_plain_value))
-
-
-def as_yaml(experiment: Experiment) -> str:
-    return OmegaConf.to_yaml(_escaped(as_plain(experiment)))
+def _resolved(settings: Mapping[str, Any]) -> Any:
+    with _parsing("${...}"):
+        return OmegaConf.to_container(OmegaConf.create(dict(settings)), resolve=True)
 
 
 def _escaped(value: Any) -> Any:
@@ -49,12 +79,6 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, list):
         return [_escaped(item) for item in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-
-def _as_plain_value(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return lookup.describe(value) if callable(value) else str(value)
 
 
 def _read(path: Path) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """What a person sees while a run trains. It goes to stderr, leaving stdout for results."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from rich import progress
 from rich.console import Console
@@ -11,8 +11,9 @@ from dsgd import lookup
 from orchestrator.tables import counted
 
 if TYPE_CHECKING:
+    from actors.messages import Began
     from dsgd.problem import Problem
-    from dsgd.training.loop import Progress
+    from dsgd.training.events import Event, Progress
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -69,16 +70,29 @@ class Display:
     def stage(self, description: str) -> None:
         self._bar.update(self._task, description=description, refresh=True)
 
-    def begin(self, problem: "Problem", name: str, layout: Mapping[str, Any]) -> None:
+    def begin(self, problem: "Problem", name: str, began: "Began") -> None:
         from dsgd.training.loop import total_steps
 
         self._steps = problem.experiment.steps
-        self._say(f"Run {name}\n{headline(problem)}\n{layout['layout']}, {layout['path']} path")
+        self.say(f"Run {name}\n{headline(problem)}\n{began.layout}, {began.path} path")
         self._bar.reset(
             self._task, total=total_steps(problem), description="Evaluating", figures=""
         )
 
-    def advanced(self, now: "Progress") -> None:
+    def take(self, event: "Event") -> None:
+        from dsgd.training.events import Evaluated, Progress
+
+        if isinstance(event, Progress):
+            self._advanced(event)
+        elif isinstance(event, Evaluated):
+            self._evaluated(event.step, event.metrics)
+
+    def count(self, done: int, total: int) -> None:
+        """Of a sweep's trials."""
+        description = f"{done}/{total} trials"
+        self._bar.update(self._task, completed=done, total=total, description=description)
+
+    def _advanced(self, now: "Progress") -> None:
         at, figures = self._at(now.step), f"loss {now.loss:.4g}  {self._validation}"
         if now.run == "pilot":
             at, figures = f"pilot {at}", ""
@@ -88,7 +102,7 @@ class Display:
             self._task, completed=now.done, description=at, figures=figures, refresh=True
         )
 
-    def evaluated(self, step: int, metrics: Mapping[str, float]) -> None:
+    def _evaluated(self, step: int, metrics: Mapping[str, float]) -> None:
         self._validation = figures = f"val loss {metrics['val/loss']:.4g}"
         if "val/accuracy" in metrics:
             self._validation = f"val acc {metrics['val/accuracy']:.1%}"
@@ -96,11 +110,11 @@ class Display:
         if "stability/distributed" in metrics:
             figures += f"  stability {metrics['stability/distributed']:.3g}"
         if not self._live:
-            self._say(f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {figures}")
+            self.say(f"{self._at(step)}  train loss {metrics['train/loss']:.4g}  {figures}")
 
     def _at(self, step: int) -> str:
         return f"step {step:>{len(str(self._steps))}}/{self._steps}"
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         if self._enabled:
             stderr.print(text)

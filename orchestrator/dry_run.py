@@ -2,23 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-from actors import cluster
+from actors import capacity, cluster
+from actors.capacity import Capacity
 from actors.embedded import this_machine
-from actors.layout import Layout, plan_layout, round_seconds, wants_gpus
+from actors.layout import Layout, plan_layout, round_seconds
 from dsgd import Experiment, cost, memory
-from dsgd.errors import ClusterError
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
 from dsgd.training.loop import total_steps
 from dsgd.training.shelf import Shelf
 from dsgd.training.trainer import choose_device
-from orchestrator.runs import check_devices, local_layout
-
-PROCESS_BYTES = 500 * 10**6
-"""Python with torch loaded, and a batch's activations."""
+from orchestrator.runs import local_layout
+from orchestrator.session import check_devices
 
 
 @dataclass(frozen=True)
@@ -35,35 +34,32 @@ class Estimate:
 
 
 def estimate(experiment: Experiment, local: bool) -> Estimate:
-    check_devices(experiment, local)
+    check_devices(experiment, on_ray=not local)
     problem = prepare(experiment)
     if local:
         device = choose_device(experiment.device)
         layout = Layout(1, torch.get_num_threads(), gpus=int(device.type == "cuda"))
         actors, text = 0, local_layout(device)
     else:
-        layout = _planned(problem)
+        layout = surveyed(experiment).required(experiment, partial(plan_layout, problem))
         actors, text = layout.actors, str(layout)
     waiting, budget = memory.waiting_bytes(problem), int(memory.shelf_budget(problem))
     if local or not cluster.find_cluster(experiment.cluster.address):  # other disks are unknown
         Shelf(budget, experiment.stability.folder).check_room(waiting)
     kept = min(waiting, budget)
-    total = memory.state_bytes(problem) + kept + (actors + 1) * PROCESS_BYTES
-    return Estimate(problem, actors, text, _seconds(problem, layout), total, waiting - kept)
+    total = memory.state_bytes(problem) + kept + (actors + 1) * memory.PROCESS_BYTES
+    return Estimate(problem, actors, text, seconds(problem, layout), total, waiting - kept)
 
 
-def _planned(problem: Problem) -> Layout:
-    nodes = [this_machine()]
-    if address := cluster.find_cluster(problem.experiment.cluster.address):
+def surveyed(experiment: Experiment) -> Capacity:
+    """The cluster as it is now, without starting one."""
+    if address := cluster.find_cluster(experiment.cluster.address):
         with cluster.connected(address):
-            nodes = cluster.nodes(free=False)
-    layout = plan_layout(problem, nodes, wants_gpus(problem.experiment.device, nodes))
-    if layout is None:
-        raise ClusterError("the cluster has no node with a core.")
-    return layout
+            return capacity.survey()
+    return Capacity([this_machine()])
 
 
-def _seconds(problem: Problem, layout: Layout) -> float | None:
+def seconds(problem: Problem, layout: Layout) -> float | None:
     if layout.gpus and not torch.cuda.is_available():
         return None
     experiment = problem.experiment

@@ -1,4 +1,4 @@
-"""The run folder: the record of a run, which needs nothing but itself to be read."""
+"""The folder that is the record of a run or a sweep. It needs nothing but itself to be read."""
 
 import csv
 import json
@@ -11,7 +11,6 @@ from typing import Any
 
 from dsgd import Experiment, InputError
 from dsgd.catalog import BUILT_IN
-from orchestrator.config import as_yaml
 
 FORMAT = 1
 
@@ -44,18 +43,19 @@ def check_name_is_free(results: Path, name: str | None) -> None:
         raise InputError(f"name: {results / name} already exists. Choose another name.")
 
 
-class RunFolder:
-    def __init__(self, results: Path, experiment: Experiment) -> None:
-        settings = as_yaml(experiment)
-        stem = experiment.name or _generated_name(experiment)
+class Folder:
+    """A run's or a sweep's."""
+
+    def __init__(self, parent: Path, name: str | None, stem: str = "") -> None:
+        """Without a `name`, it is the stem and the time."""
+        wanted = name or f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
         for attempt in count(1):
-            self.path = results / (stem if attempt == 1 else f"{stem}-{attempt}")
+            self.path = parent / (wanted if attempt == 1 else f"{wanted}-{attempt}")
             try:
-                self.path.mkdir()  # claims the name, even against another process
+                self.path.mkdir(parents=True)  # claims the name, even against another process
                 break
             except FileExistsError:
-                check_name_is_free(results, experiment.name)
-        (self.path / "config.yaml").write_text(settings, "utf-8")
+                check_name_is_free(parent, name)
 
     def append(self, table: str, columns: Mapping[str, Iterable[float]]) -> None:
         """Add rows to `table`.csv."""
@@ -76,7 +76,7 @@ class RunFolder:
         draft.replace(self.path / name)
 
 
-def _generated_name(experiment: Experiment) -> str:
+def run_stem(experiment: Experiment) -> str:
     sources = {"model": experiment.model.name, "topology": experiment.topology.name}
     words = [name for kind, name in sources.items() if name in BUILT_IN[kind]]
-    return "-".join([*map(str, words), f"{experiment.workers}-{datetime.now():%Y%m%d-%H%M%S}"])
+    return "-".join(map(str, [*words, experiment.workers]))

@@ -1,9 +1,8 @@
-"""The one writer of a run's results: to its folder first, and to MLflow from there."""
+"""The one writer of a run's results: to its folder first, then to TensorBoard and MLflow."""
 
 import io
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,42 +10,70 @@ import safetensors.torch
 import scipy.sparse
 from torch import Tensor
 
+from actors.messages import Began
+from dsgd import InputError
 from dsgd.problem import Problem
 from dsgd.stability.twins import PROBES_FILE
 from dsgd.topology import Topology
-from dsgd.training.loop import Result
-from orchestrator.folder import RunFolder, strict_json
-from orchestrator.tracking import Tracker, library_versions
+from dsgd.training.events import Ended, Evaluated, Event, Outcome
+from orchestrator.board import Board
+from orchestrator.config import as_plain, as_yaml
+from orchestrator.folder import Folder, strict_json
+from orchestrator.tracking import TrackedRun, Tracker, library_versions
+from tune_spaces.points import shown
 
 MAX_WORKERS_IN_CSV = 512
 
 
 class Record:
     def __init__(
-        self, problem: Problem, results: Path, tracker: Tracker, layout: Mapping[str, Any]
+        self,
+        problem: Problem,
+        folder: Folder,
+        tracker: Tracker,
+        began: Began,
+        name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
     ) -> None:
-        self._tracker = tracker
-        self.folder = RunFolder(results, problem.experiment)
-        self.folder.write(*_mixing_matrix(problem.topology))
-        tags = {f"dsgd.{key}": str(value) for key, value in layout.items()}
-        tracker.start(self.folder.path.name, problem.experiment, tags)
-        self._summary = {
-            "status": "running",
-            "mlflow_run_id": tracker.run_id,
-            **layout,
-            "step": 0,
-            "metrics": {},
-            **problem.preprocessing(),
-            "versions": library_versions(),
-        }
-        self.folder.write_summary(self._summary)
+        """`name` and `tags` are the MLflow run's. By default it is named like the folder."""
+        self.folder, self.metrics, self.status = folder, dict[str, float](), "running"
+        settings = as_plain(problem.experiment)
+        facts = {f"dsgd.{key}": shown(value) for key, value in began.facts.items()}
+        tags = {**facts, **settings["tracking"].pop("tags"), **(tags or {})}
+        self.tracked = start_tracking(tracker, folder, name or folder.path.name, settings, tags)
+        folder.write("config.yaml", as_yaml(problem.experiment).encode())
+        folder.write(*_mixing_matrix(problem.topology))
+        self.board = Board(folder.path)
+        self._step = 0
+        self._facts = {**began.facts, **problem.preprocessing(), "versions": library_versions()}
+        self._write_summary()
 
-    def add(self, step: int, metrics: Mapping[str, float]) -> None:
-        self._summary |= {"step": step, "metrics": metrics}
-        self.folder.append("metrics", {k: [v] for k, v in {"step": step, **metrics}.items()})
-        self._tracker.log_metrics(step, metrics)
+    def take(self, event: Event) -> None:
+        if isinstance(event, Evaluated):
+            self._step, self.metrics = event.step, event.metrics
+            row = {key: [value] for key, value in {"step": event.step, **event.metrics}.items()}
+            for table, columns in event.rows.items():
+                self.folder.append(table, columns)
+            self.folder.append("metrics", row)
+            self.board.add(event.step, event.metrics)
+            self.tracked.log_metrics(event.step, event.metrics)
+        elif isinstance(event, Ended):
+            self._save(event.outcome, event.state)
+            self.close(event.outcome.status)
 
-    def save(self, result: Result, state: dict[str, Tensor]) -> None:
+    def close(self, status: str) -> None:
+        """Does nothing to a run that has ended."""
+        if self.status == "running":
+            self.status = status
+            self.board.close()
+            self._write_summary()
+            self.tracked.finish(status, self.folder.path)
+
+    def _write_summary(self) -> None:
+        state = {"status": self.status, "mlflow_run_id": self.tracked.run_id, "step": self._step}
+        self.folder.write_summary(state | {"metrics": self.metrics} | self._facts)
+
+    def _save(self, result: Outcome, state: dict[str, Tensor]) -> None:
         """What a run has only at its end. `state` is the consensus model's."""
         self.folder.write("model.safetensors", safetensors.torch.save(state, {"format": "pt"}))
         if result.twins and (probes := result.twins.probes_npz()):
@@ -62,9 +89,14 @@ class Record:
             self.folder.write("gaussian.npz", arrays.getvalue())
             self.folder.write("gaussian.png", draw_gaussian_check(check, result.step))
 
-    def close(self, status: str) -> None:
-        self.folder.write_summary(self._summary | {"status": status})
-        self._tracker.finish(status, self.folder.path)
+
+def start_tracking(tracker: Tracker, folder: Folder, *run: Any) -> TrackedRun:
+    """A refused login leaves no folder to block the name."""
+    try:
+        return tracker.start(*run)
+    except InputError:
+        folder.path.rmdir()
+        raise
 
 
 def _mixing_matrix(topology: Topology) -> tuple[str, bytes]:

@@ -1,34 +1,40 @@
-"""One tracked run, on Ray actors or in this process."""
+"""One tracked run: on Ray actors, in this process, or as DDP on Ray Train."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dsgd import Experiment, lookup
+from actors.messages import Began, Warned
+from dsgd import Experiment, InputError
 from dsgd.preparation import prepare
 from dsgd.problem import Problem
-from dsgd.training.loop import Cohorts, Result, run_loop
+from dsgd.settings import AlgorithmSettings
+from dsgd.training.events import Event, Result
+from dsgd.training.loop import events, follow
 from dsgd.training.trainer import Trainer, choose_device
 from orchestrator.display import Display
-from orchestrator.folder import check_name_is_free, results_folder
+from orchestrator.folder import Folder, results_folder, run_stem
 from orchestrator.record import Record
+from orchestrator.session import Session
 from orchestrator.tables import counted
-from orchestrator.tracking import Tracker
 
 log = logging.getLogger(__name__)
+
+Engine = Callable[[Problem, Session], tuple[Began, Iterable[Event]]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Result):
     folder: Path
     mlflow_run_id: str | None
-    """None if MLflow failed when the run began."""
+    """None if MLflow was down throughout."""
     actors: int
     """0 for a local run."""
 
@@ -45,50 +51,35 @@ def run(
 
     `verbose` shows Ray's and MLflow's logs, and what the actors print.
     """
-    experiment, results = Experiment.of(experiment), lookup.absolute(results)
-    check_name_is_free(results, experiment.name)
-    with Display(enabled=progress, animated=not local) as display, ExitStack() as stack:
-        display.stage("Reading the data")
-        check_devices(experiment, local)
-        problem = prepare(experiment)
-        results_folder(results)
-
-        cohorts: Cohorts
-        if not local:
-            from actors import cluster, group
-
-            display.stage("Starting Ray")
-            address = experiment.cluster.address
-            disconnects = stack.enter_context(cluster.connected(address, verbose=verbose))
-            started = group.actor_group(problem, release=not disconnects)
-            cohorts = actors = stack.enter_context(started)
-        display.stage("Opening MLflow")  # while the actors load
-        tracker = Tracker(results, experiment.tracking.experiment, verbose)
-        if local:
-            device = choose_device(experiment.device)
-            cohorts = trainer = Trainer(problem, device)
-            layout = _layout(0, local_layout(device), trainer.cohort.is_stacked)
-        else:
-            display.stage("Starting the actors")
-            layout = _layout(actors.layout.actors, str(actors.layout), actors.seats[0].stacked)
-
-        record = Record(problem, results, tracker, layout)
-        display.begin(problem, record.folder.path.name, layout)
-        result = _recorded(problem, cohorts, record, display)
-    folder = record.folder.path
-    return Run(**vars(result), folder=folder, mlflow_run_id=tracker.run_id, actors=layout["actors"])
+    engine = _in_this_process if local else _on_actors
+    return _tracked(Experiment.of(experiment), engine, results, progress, verbose)
 
 
-def check_devices(experiment: Experiment, local: bool) -> None:
-    """Refuse a cluster or a GPU that is not there, before the data is read."""
-    if local and experiment.cluster.actors not in ("auto", 1):
-        log.info("A local run has no actors, so cluster.actors has no effect.")
-    if not local:
-        from actors.cluster import find_cluster
+def baseline(
+    experiment: Experiment | Mapping[str, Any] | None = None,
+    *,
+    results: str | PathLike[str] = "results",
+    progress: bool = True,
+    verbose: bool = False,
+) -> Run:
+    """As `run`, but with DistributedDataParallel on Ray Train in place of gossip."""
+    return _tracked(
+        centralized(Experiment.of(experiment)), _on_ray_train, results, progress, verbose
+    )
 
-        if find_cluster(experiment.cluster.address):
-            return
-    choose_device(experiment.device)
+
+def centralized(experiment: Experiment) -> Experiment:
+    if experiment.stability.bounds:
+        raise InputError(
+            "stability.bounds: they need each worker's own gradient, which DDP does not keep. "
+            "Set it to false, or use dsgd run with algorithm=allreduce."
+        )
+    plain = Experiment()
+    keys = ("topology", "algorithm", "control")
+    if unused := [key for key in keys if getattr(experiment, key) != getattr(plain, key)]:
+        log.info("DDP averages every gradient exactly, so it leaves out: %s.", ", ".join(unused))
+    algorithm = AlgorithmSettings(name="allreduce")
+    return replace(experiment, algorithm=algorithm, topology=plain.topology, control=plain.control)
 
 
 def local_layout(device: torch.device) -> str:
@@ -96,25 +87,83 @@ def local_layout(device: torch.device) -> str:
     return f"this process on {held}"
 
 
-def _layout(actors: int, text: str, stacked: bool) -> dict[str, Any]:
-    return {"actors": actors, "layout": text, "path": "stacked" if stacked else "plain"}
+def _tracked(
+    experiment: Experiment,
+    engine: Engine,
+    results: str | PathLike[str],
+    progress: bool,
+    verbose: bool,
+) -> Run:
+    on_ray = engine is not _in_this_process
+    display = Display(enabled=progress, animated=on_ray)
+    with Session(experiment, experiment.name, results, display, verbose) as session:
+        session.begin(on_ray)
+        display.stage("Reading the data")
+        problem = prepare(experiment)
+        began, training = engine(problem, session)
+        tracker, stem = (
+            session.tracker,
+            "ddp-" * (began.path == "ddp") + run_stem(problem.experiment),
+        )
+        folder = Folder(results_folder(session.results), experiment.name, stem)
+        record = Record(problem, folder, tracker, began)
+        display.begin(problem, folder.path.name, began)
+        result = _recorded(problem, training, record, display)
+    run_id = record.tracked.run_id
+    return Run(**vars(result), folder=folder.path, mlflow_run_id=run_id, actors=len(began.hosts))
 
 
-def _recorded(problem: Problem, cohorts: Cohorts, record: Record, display: Display) -> Result:
-    def on_evaluation(step: int, metrics: dict[str, float]) -> None:
-        record.add(step, metrics)
-        display.evaluated(step, metrics)
+def _in_this_process(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
+    if problem.experiment.cluster.actors not in ("auto", 1):
+        log.info("A local run has no actors, so cluster.actors has no effect.")
+    device = choose_device(problem.experiment.device)
+    trainer = Trainer(problem, device)
+    path = "stacked" if trainer.cohort.is_stacked else "plain"
+    return Began(local_layout(device), [], path), events(problem, trainer)
 
-    status = "interrupted"
+
+def _on_actors(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
+    from actors import group, worker
+
+    disconnects = session.connect()
+    name = problem.experiment.name or run_stem(problem.experiment)
+    actors = session.enter_context(group.actor_group(problem, name, release=not disconnects))
+    _ = session.tracker  # opens while the actors load
+    session.display.stage("Starting the actors")
+    return worker.began(actors.layout, actors.seats), events(problem, actors)
+
+
+def _on_ray_train(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
+    from actors import ddp, placement
+    from actors.desk import Desk
+
+    session.connect()
+    with placement.reserved(problem) as (layout, _):  # Train itself would wait for ever
+        desk = Desk.open()
+        _ = session.tracker
+    session.display.stage("Starting Ray Train")
+    served = desk.serve(ddp.training_job(problem, layout, desk), threading.Event())
+
+    def messages() -> Iterator[Any]:
+        for message in session.enter_context(closing(served)):
+            if isinstance(message, Warned):
+                log.warning("%s", message.text)
+            else:
+                yield message
+
+    return next(stream := messages()), stream
+
+
+def _recorded(
+    problem: Problem, training: Iterable[Event], record: Record, display: Display
+) -> Result:
+    def on_event(event: Event) -> None:
+        record.take(event)
+        display.take(event)
+
     try:
-        result = run_loop(problem, cohorts, display.advanced, on_evaluation, record.folder.append)
-        record.save(result, problem.network.state())
-        status = result.status
-        return result
-    except Exception:
-        status = "failed"
+        return follow(problem, training, on_event)
+    except BaseException as error:
+        record.close("failed" if isinstance(error, Exception) else "interrupted")
+        log.info("Run %s. Its metrics so far are in %s", record.status, record.folder.path)
         raise
-    finally:
-        record.close(status)
-        if status in ("interrupted", "failed"):
-            log.info("Run %s. Its metrics so far are in %s", status, record.folder.path)

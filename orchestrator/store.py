@@ -1,11 +1,15 @@
 """Where MLflow keeps its runs, and how it is started. Imports no MLflow."""
 
+import json
 import os
 import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from urllib.parse import quote
+
+from filelock import FileLock
 
 ARTIFACTS = ".mlflow-artifacts"
 DEFAULTS = {
@@ -31,6 +35,22 @@ def database(results: Path) -> Path | None:
 def tracking_uri(results: Path) -> str:
     path = database(results)
     return f"sqlite:///{quote(path.as_posix())}" if path else os.environ["MLFLOW_TRACKING_URI"]
+
+
+def locked(results: Path) -> AbstractContextManager[object]:
+    """Creating a database twice at once breaks it."""
+    if is_server(tracking_uri(results)):
+        return nullcontext()
+    return FileLock(results / ".mlflow.lock")
+
+
+def comparison_page(experiment_id: str, run_ids: Sequence[str]) -> str:
+    """To follow the UI's address."""
+    runs, experiments = (
+        quote(json.dumps(ids, separators=(",", ":")), safe="")
+        for ids in (list(run_ids), [experiment_id])
+    )
+    return f"/#/compare-runs?runs={runs}&experiments={experiments}"
 
 
 def artifact_root(results: Path) -> str:

@@ -58,7 +58,7 @@ def print_run(run: "Run") -> None:
             **_control_facts(run),
             "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
             "folder": shortest(run.folder),
-            "compare runs": _ui_command(run.folder.parent),
+            "compare runs": command("ui", results=run.folder.parent),
         }
     )
 
@@ -80,21 +80,25 @@ def _control_facts(run: "Run") -> dict[str, str]:
 
 def print_estimate(headline: str, plan: "Estimate") -> None:
     experiment = plan.problem.experiment
-    time = "unknown: this machine has no GPU to time a step on"
-    if plan.seconds is not None:
-        time = f"about {duration(plan.seconds)}, after start-up"
-        time += ", and control's extra rounds" * experiment.control.is_on
     disk = {"disk": f"about {size(plan.disk_bytes)}, for waiting twins"} if plan.disk_bytes else {}
     print_facts(
         {
             "run": headline,
             "steps": f"{experiment.steps:,}, evaluated every {experiment.eval.every:,}",
             "layout": plan.layout,
-            "time": time,
-            "memory": f"about {size(plan.memory_bytes)}, all processes together",
+            **cost_facts(plan.seconds, plan.memory_bytes, experiment.control.is_on),
             **disk,
         }
     )
+
+
+def cost_facts(seconds: float | None, memory_bytes: int, control: bool) -> dict[str, str]:
+    time = "unknown: this machine has no GPU to time a step on"
+    if seconds is not None:
+        time = (
+            f"about {duration(seconds)}, after start-up" + ", and control's extra rounds" * control
+        )
+    return {"time": time, "memory": f"about {size(memory_bytes)}, all processes together"}
 
 
 def print_topology(graph: "Topology", name: str, gap: float, picture: Path) -> None:
@@ -132,10 +136,9 @@ def shortest(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _ui_command(results: Path) -> str:
+def command(*words: str, results: Path) -> str:
     """One that works when pasted, also if the virtual environment is not active."""
     script = Path(sys.executable).with_name("dsgd")
-    words = [shortest(script) if script.exists() and not shutil.which("dsgd") else "dsgd", "ui"]
-    if results != Path("results").resolve():
-        words += ["--results", shortest(results)]
-    return shlex.join(words)
+    program = shortest(script) if script.exists() and not shutil.which("dsgd") else "dsgd"
+    elsewhere = ["--results", shortest(results)] * (results != Path("results").resolve())
+    return shlex.join([program, *words, *elsewhere])

@@ -1,39 +1,97 @@
-"""Copying a run to MLflow. The run folder is written first, so a failure here loses nothing."""
+"""Copying runs to MLflow. Their folders are written first, so a failure here loses nothing."""
 
 import logging
 import math
 import platform
 import re
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from filelock import FileLock
-
-from dsgd import Experiment, InputError
+from dsgd import InputError
 from orchestrator import store
-from orchestrator.config import as_plain
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("dsgd", "torch", "torchvision", "numpy", "scipy", "networkx", "ray", "mlflow")
-STATUSES = {"finished": "FINISHED", "diverged": "FINISHED", "interrupted": "KILLED"}
+STATUSES = {"finished": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 """Without this, the UI opens on its pages for language-model traces."""
-RETRY_SECONDS = 60
+SEND_SECONDS = 2.0
+"""Metrics are gathered for this long, since each call costs as much as dozens of them."""
+RETRY_SECONDS = 60.0
 MAX_PARAMETER_LENGTH = 6000
+LOGIN_HINT = (
+    "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, "
+    "and that this user may write to tracking.experiment."
+)
 
 
+@cache
 def library_versions() -> dict[str, str]:
     installed = (found for name in LIBRARIES for found in metadata.distributions(name=name))
     return {"python": platform.python_version()} | {d.name: d.version for d in installed}
 
 
+class TrackedRun:
+    """Holds what MLflow does not have yet. Only the tracker's thread sends it."""
+
+    def __init__(self, name: str, settings: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+        self.run_id: str | None = None
+        """None while MLflow has not taken the run."""
+        self.is_complete = False
+        self._name, self._tags, self._began = name, dict(tags), _now()
+        self._parameters = dict(_flattened(settings))
+        self._metrics: list[tuple[str, float, int, int]] = []
+        self._end: tuple[str, Path, dict[str, str], int] | None = None
+
+    def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
+        now = _now()  # MLflow would store infinity as 1.8e308
+        self._metrics += [
+            (name, value if math.isfinite(value) else math.nan, now, step)
+            for name, value in metrics.items()
+        ]
+
+    def finish(self, status: str, folder: Path, tags: Mapping[str, str] | None = None) -> None:
+        """The files in `folder` become its artifacts."""
+        self._end = status, folder, {"dsgd.status": status, **(tags or {})}, _now()
+
+    def create(self, client: Any, experiment_id: str) -> None:
+        if self.run_id is None:
+            created = client.create_run(experiment_id, self._began, self._tags, self._name)
+            self.run_id = created.info.run_id
+
+    def send(self, client: Any) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        end, count = self._end, len(self._metrics)  # more may come meanwhile
+        if count or self._parameters or end:
+            client.log_batch(
+                self.run_id,
+                [Metric(*point) for point in self._metrics[:count]],
+                [Param(*item) for item in self._parameters.items()],
+                [RunTag(*item) for item in end[2].items()] if end else [],
+            )
+            del self._metrics[:count]
+            self._parameters = {}
+        if end:
+            status, folder, _, ended = end
+            client.set_terminated(self.run_id, STATUSES.get(status, "KILLED"), ended)
+            for file in folder.iterdir():  # TensorBoard would show a copy of its file as a run
+                if file.is_file() and "tfevents" not in file.name:
+                    client.log_artifact(self.run_id, str(file))
+            self.is_complete = True
+
+
 class Tracker:
-    """One MLflow run. Opening the store may refuse; after that, training is never stopped."""
+    """An MLflow experiment. Opening it or its first run may refuse; after that it stops nothing.
+
+    Leaving the `with` block waits until all is sent.
+    """
 
     def __init__(self, results: Path, experiment: str, verbose: bool = False) -> None:
         store.apply_defaults()
@@ -41,80 +99,96 @@ class Tracker:
 
         for name in ("mlflow", "alembic", "urllib3"):
             logging.getLogger(name).setLevel(logging.INFO if verbose else logging.ERROR)
-        uri = store.tracking_uri(results)
-        artifacts = None if store.is_server(uri) else store.artifact_root(results)
+        uri = self._uri = store.tracking_uri(results)
+        self._key = "--results" if store.database(results) else "MLFLOW_TRACKING_URI"
         try:
-            with FileLock(results / ".mlflow.lock"):  # creating a database twice at once breaks it
+            with store.locked(results):
                 self._client = MlflowClient(uri)
                 store.follow_move(results)
                 found = self._client.get_experiment_by_name(experiment)
-                self._experiment_id = (
+                artifacts = None if store.is_server(uri) else store.artifact_root(results)
+                self.experiment_id: str = (
                     found.experiment_id
                     if found
                     else self._client.create_experiment(experiment, artifacts, EXPERIMENT_TAGS)
                 )
         except Exception as error:  # MLflow passes on its database drivers' own errors
-            key = "--results" if store.database(results) else "MLFLOW_TRACKING_URI"
-            reason = str(error).strip().splitlines()[0]
-            raise InputError(store.redacted(f"{key}: cannot open {uri}: {reason}")) from None
+            raise self._refusal(error) from None
         if found and found.lifecycle_stage != "active":
             raise InputError(
                 f"tracking.experiment: {experiment!r} was deleted in MLflow. Choose another name, "
                 f"or run: mlflow experiments restore --experiment-id {found.experiment_id}"
             )
-        self.run_id: str | None = None
-        self._unsent: list[Any] = []
-        self._retry_at = 0.0
+        self._runs: list[TrackedRun] = []
+        self._is_first, self._retry_at = True, 0.0
+        self._closing = threading.Event()
+        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
 
-    def start(self, name: str, experiment: Experiment, tags: Mapping[str, Any]) -> None:
-        from mlflow.entities import Param
+    def __enter__(self) -> Self:
+        self._sender.start()
+        return self
 
-        settings = as_plain(experiment)
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._sender.join()
+
+    def start(self, name: str, settings: Mapping[str, Any], tags: Mapping[str, Any]) -> TrackedRun:
         versions = {f"version.{library}": v for library, v in library_versions().items()}
-        tags = {**tags, **versions, **settings["tracking"].pop("tags")}
-        parameters = [Param(key, value) for key, value in _flattened(settings)]
-        with self._tolerated():
-            run = self._client.create_run(self._experiment_id, tags=tags, run_name=name)
-            self.run_id = run.info.run_id
-            self._client.log_batch(run.info.run_id, params=parameters)
+        run = TrackedRun(name, settings, {k: str(v) for k, v in {**versions, **tags}.items()})
+        if time.monotonic() >= self._retry_at:
+            try:
+                run.create(self._client, self.experiment_id)
+            except Exception as error:
+                if self._is_first and _is_refused_login(error):
+                    raise self._refusal(error) from None
+                self._failed(error)
+        self._is_first = False
+        self._runs.append(run)
+        return run
 
-    def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        from mlflow.entities import Metric
+    def _keep_sending(self) -> None:
+        while not self._closing.wait(SEND_SECONDS):
+            if time.monotonic() >= self._retry_at:
+                self._send()
+        self._send()
 
-        now = int(time.time() * 1000)
-        for name, value in metrics.items():  # MLflow would store infinity as 1.8e308
-            self._unsent.append(
-                Metric(name, value if math.isfinite(value) else math.nan, now, step)
-            )
-        if self.run_id and time.monotonic() >= self._retry_at:
-            with self._tolerated():
-                self._send(self.run_id)
+    def _send(self) -> None:
+        for run in list(self._runs):
+            try:
+                run.create(self._client, self.experiment_id)
+                run.send(self._client)
+            except Exception as error:
+                self._runs.remove(run)
+                self._runs.append(run)  # if the fault is this run's own, the others go first
+                self._failed(error)
+                return
+            if run.is_complete:
+                self._runs.remove(run)
 
-    def finish(self, status: str, folder: Path) -> None:
-        if self.run_id:
-            with self._tolerated():
-                self._send(self.run_id)
-                self._client.set_tag(self.run_id, "dsgd.status", status)
-                self._client.set_terminated(self.run_id, STATUSES.get(status, "FAILED"))
-                self._client.log_artifacts(self.run_id, str(folder))
+    def _failed(self, error: Exception) -> None:
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        log.warning("MLflow failed; the run folder has everything. %s", store.redacted(error))
 
-    def _send(self, run_id: str) -> None:
-        self._client.log_batch(run_id, metrics=self._unsent)
-        self._unsent = []
+    def _refusal(self, error: Exception) -> InputError:
+        if _is_refused_login(error):
+            message = f"{self._uri} refused the login. {LOGIN_HINT}"
+        else:
+            message = f"cannot open {self._uri}: {str(error).strip().splitlines()[0]}"
+        return InputError(store.redacted(f"{self._key}: {message}"))
 
-    @contextmanager
-    def _tolerated(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._retry_at = time.monotonic() + RETRY_SECONDS
-            log.warning("MLflow failed; the run folder has everything. %s", store.redacted(error))
+
+def _is_refused_login(error: Exception) -> bool:
+    return getattr(error, "get_http_status_code", lambda: 0)() in (401, 403)
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Dotted keys, with values as they would be typed on the command line."""
     for key, value in settings.items():
-        if isinstance(value, Mapping) and all(re.fullmatch(r"\w[\w -]*", name) for name in value):
+        if isinstance(value, Mapping) and all(re.fullmatch(r"\w[\w .-]*", name) for name in value):
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             text = "null" if value is None else str(value)

@@ -1,1 +1,9 @@
-"""The home of Ray Tune search spaces. This version has no sweeps, so it ships none."""
+"""Search spaces: their format, the shipped ones, and their translation into Ray Tune's terms."""
+
+from pathlib import Path
+
+from tune_spaces.space import SearchSpace
+
+__all__ = ["SHIPPED", "SearchSpace"]
+
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}

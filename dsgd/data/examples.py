@@ -19,6 +19,10 @@ class Examples:
     def __len__(self) -> int:
         return len(tree_leaves(self.inputs)[0])
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in tree_leaves((self.inputs, self.targets)))
+
     def subset(self, indices: NDArray[np.int64]) -> "Examples":
         return Examples(*tree_map(lambda array: array[indices], (self.inputs, self.targets)))
 

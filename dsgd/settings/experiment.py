@@ -85,6 +85,8 @@ class Experiment(Section):
                 f"cluster.actors: {self.cluster.actors} actors cannot share {self.workers} "
                 f"workers. Use at most {self.workers}, or raise workers."
             )
+        if self.device == "cpu" and self.cluster.gpus_per_actor != "auto":
+            raise InputError("cluster.gpus_per_actor: device=cpu uses no GPU. Keep one of them.")
         if "loss" in self.metrics:
             raise InputError("metrics.loss: that name is taken by the loss. Choose another.")
         self.control.check_against(self.steps, self.optimizer.phases)
@@ -126,7 +128,7 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:
     if isinstance(value, Section):
         value = value.to_dict()
-    if len(path) == 1 and f"{path[0]}.name" in _KEYS and not isinstance(value, Mapping | None):
+    if len(path) == 1 and f"{path[0]}.name" in KEYS and not isinstance(value, Mapping | None):
         value = {"name": value}
     for part in reversed(path):
         value = {part: value}
@@ -143,4 +145,4 @@ def _merge(tree: dict[str, Any], changes: Mapping[str, Any]) -> None:
             tree[key] = {} if isinstance(value, Mapping) else value
 
 
-_KEYS = {key for key, _ in Experiment.leaves()}
+KEYS = {key for key, _ in Experiment.leaves()}

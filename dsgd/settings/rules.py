@@ -171,6 +171,16 @@ def _time(value: Any) -> float:
     return float(value) if value <= 1 else int(value)
 
 
+def _reservation(value: Any) -> float:
+    _require(0.001 <= _finite(value) < 1 or (value >= 1 and float(value).is_integer()))
+    return float(value) if value < 1 else int(value)
+
+
+def _share(value: Any) -> float:
+    _require(_reservation(value) <= 1)
+    return _reservation(value)
+
+
 def _path(value: Any) -> str:
     _require(isinstance(value, str | PathLike) and value)
     return str(lookup.absolute(value))
@@ -184,6 +194,8 @@ def _scalar(value: Any) -> str:
 FLAG = Rule("true or false", _flag)
 SEED = whole(0, 2**53)
 TIME = Rule("a share of the run up to 1 (0.5 is half), or a whole step above 1", _time)
+RESERVATION = Rule("a whole number, or a fraction from 0.001 to 1", _reservation)
+SHARE = Rule("a share from 0.001 to 1", _share)
 PATH = Rule("a path", _path, is_text=True)
 SCALAR = Rule("text or a number", _scalar, is_text=True)
 LABEL = text("letters, digits, spaces and _ . -", r"\w[\w .-]{0,199}")

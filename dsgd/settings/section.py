@@ -49,7 +49,8 @@ class Section:
 
     @classmethod
     def _nearest(cls, key: str) -> str:
-        every = sorted({name for kind in Section.__subclasses__() for name, _ in kind.leaves()})
+        ours = (kind for kind in Section.__subclasses__() if kind.__module__.startswith("dsgd."))
+        every = sorted({name for kind in ours for name, _ in kind.leaves()})
         misplaced = [name for name in every if name.rpartition(".")[2] == key]
         if misplaced:
             return f" Did you mean {' or '.join(misplaced)}?"

@@ -131,6 +131,26 @@ class ClusterSettings(Section):
         rules.auto_or(rules.whole(1)),
         "How many Ray actors hold the workers, from 1 to `workers`.",
     )
+    cpus_per_actor: float | Literal["auto"] = setting(
+        "auto", rules.auto_or(rules.RESERVATION), "The cores that each actor reserves."
+    )
+    gpus_per_actor: float | Literal["auto"] = setting(
+        "auto",
+        rules.auto_or(rules.SHARE),
+        "The share of one GPU that each actor reserves. A number implies GPUs.",
+    )
+    nodes: int | None = setting(
+        None,
+        rules.optional(rules.whole(1)),
+        "Wait until this many nodes have joined. Null: as many as `ray up` was told to start.",
+    )
     wait_seconds: float = setting(
-        120.0, rules.number(positive=True), "How long to wait for a busy cluster to have room."
+        900.0,
+        rules.number(positive=True),
+        "How long to wait for nodes, or for room on a busy cluster.",
+    )
+    dashboard: bool | Literal["auto"] = setting(
+        "auto",
+        rules.auto_or(rules.FLAG),
+        "Whether an embedded cluster serves the Ray dashboard. `auto`: in sweeps.",
     )

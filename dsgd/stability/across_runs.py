@@ -7,11 +7,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from dsgd.errors import InputError
 from dsgd.stability.twins import MEASURES, PAIR, Twins
-from dsgd.statistics import mean_and_error
+from dsgd.statistics import margin, mean_and_error
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def compare(
     if not np.isfinite([a, b]).all():
         raise InputError("step: a run or a twin had diverged by then. Name an earlier one.")
     difference, error = mean_and_error(a - b)
-    margin = float(stdtrit(len(a) - 1, 0.975)) * error
+    half = margin(error, len(a))
     return Comparison(
         measure,
         int(rows[0]["step"][0]),
@@ -58,7 +57,7 @@ def compare(
         float(b.mean()),
         difference,
         error,
-        (difference - margin, difference + margin),
+        (difference - half, difference + half),
         _twins_needed(difference, error * math.sqrt(len(a))),
     )
 

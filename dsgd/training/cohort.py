@@ -14,7 +14,13 @@ from dsgd.training.plain import PlainGradients
 
 
 class Cohort:
-    def __init__(self, problem: Problem, workers: range, device: torch.device) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        workers: range,
+        device: torch.device,
+        plain: type[PlainGradients] = PlainGradients,
+    ) -> None:
         experiment = self._experiment = problem.experiment
         self.workers = workers
         self.step = 0
@@ -35,7 +41,7 @@ class Cohort:
         self._gradient = Gradient(torch.zeros_like(self.weights), used)
         self.batches = problem.batches("train", device)
         self._gradients = (
-            PlainGradients(problem, self.models, self.batches, self._gradient)
+            plain(problem, self.models, self.batches, self._gradient)
             if program is None
             else StackedGradients(problem, program, self.models, self.batches, self._gradient)
         )

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import astuple, fields
 
 import numpy as np
@@ -16,20 +15,19 @@ from dsgd.stability.twins import MEASURES, Twins
 from dsgd.statistics import summarized
 from dsgd.theory.report import BoundsLog, BoundsReport
 from dsgd.topology import spectral_gap
+from dsgd.training.events import Columns
 from dsgd.training.trainer import Evaluation
 
 log = logging.getLogger(__name__)
 
-Columns = dict[str, np.ndarray]
 MAX_STEPS_NAMED = 7
 
 
 class Findings:
-    def __init__(
-        self, problem: Problem, on_rows: Callable[[str, Columns], None] | None = None
-    ) -> None:
-        """`on_rows` is given each evaluation's new rows of the tables `twins` and `control`."""
-        self._problem, self._on_rows = problem, on_rows
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self.new_rows: dict[str, Columns] = {}
+        """The latest evaluation's rows of the tables `twins` and `control`."""
         self._gap = spectral_gap(problem.topology)
         self._bounds = (
             BoundsLog(problem, self._gap) if problem.experiment.stability.bounds else None
@@ -39,7 +37,7 @@ class Findings:
         self._diverged_twins = self._twins_capped = 0
 
     def add(self, step: int, evaluation: Evaluation) -> dict[str, float]:
-        experiment = self._problem.experiment
+        experiment, self.new_rows = self._problem.experiment, {}
         metrics = evaluation.metrics | {
             "topology/spectral_gap": self._gap,
             "optimizer/lr": experiment.optimizer.lr_at(max(step - 1, 0), experiment.steps),
@@ -135,8 +133,7 @@ class Findings:
 
     def _append(self, table: str, rows: Columns) -> None:
         self._tables[table].append(rows)
-        if self._on_rows:
-            self._on_rows(table, rows)
+        self.new_rows[table] = rows
 
     def _table(self, table: str) -> Columns | None:
         if not (parts := self._tables[table]):

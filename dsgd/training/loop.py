@@ -3,21 +3,18 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsgd.control.pilot import pilot_steps
 from dsgd.preparation import prepare
 from dsgd.problem import Problem
 from dsgd.randomness import preserved_globals
 from dsgd.settings import Experiment
-from dsgd.stability.gaussian import GaussianCheck
-from dsgd.stability.twins import Twins
-from dsgd.theory.report import BoundsReport
-from dsgd.training.findings import Columns, Findings
+from dsgd.training.events import Ended, Evaluated, Event, Outcome, Progress, Result
+from dsgd.training.findings import Findings
 from dsgd.training.trainer import Evaluation, Trainer, choose_device
 
 log = logging.getLogger(__name__)
@@ -40,38 +37,6 @@ class Cohorts(Protocol):
     def consensus_state(self) -> dict[str, Tensor]: ...
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    status: Literal["finished", "diverged"]
-    step: int
-    metrics: dict[str, float]
-    """Those of the last evaluation."""
-    history: list[dict[str, float]] = field(repr=False)
-    """One row for each evaluation: `step`, then the metrics. `pandas.DataFrame` takes it."""
-    model: nn.Module = field(repr=False)
-    """The consensus model, on the CPU and in eval mode."""
-    preprocessing: dict[str, Any] = field(repr=False)
-    """What the model's inputs and outputs mean: `normalization` and `labels`."""
-    twins: Twins | None = field(repr=False)
-    """Each twin's values. This and the rest are None unless the settings ask for them."""
-    control: Columns | None = field(repr=False)
-    """A row for each controlled step. `pandas.DataFrame` takes it."""
-    gaussian: GaussianCheck | None = field(repr=False)
-    bounds: BoundsReport | None = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Progress:
-    run: Literal["pilot", "base", "twins"]
-    """Which has just advanced."""
-    step: int
-    """Of the pilot, or else of the base run."""
-    loss: float
-    """Of the base run's latest batches."""
-    done: int
-    """Steps of all runs together, out of `total_steps`."""
-
-
 def total_steps(problem: Problem) -> int:
     """Of the pilot, the base run and the twins."""
     steps = problem.experiment.steps
@@ -87,20 +52,37 @@ def train(
     experiment = Experiment.of(experiment)
     device = choose_device(experiment.device)
     problem = prepare(experiment)
-    return run_loop(problem, Trainer(problem, device), on_evaluation=on_evaluation)
+
+    def on_event(event: Event) -> None:
+        if on_evaluation and isinstance(event, Evaluated):
+            on_evaluation(event.step, event.metrics)
+
+    return run_loop(problem, Trainer(problem, device), on_event)
+
+
+def run_loop(
+    problem: Problem, cohorts: Cohorts, on_event: Callable[[Event], None] | None = None
+) -> Result:
+    return follow(problem, events(problem, cohorts), on_event)
 
 
 @preserved_globals()
-def run_loop(
-    problem: Problem,
-    cohorts: Cohorts,
-    on_progress: Callable[[Progress], None] | None = None,
-    on_evaluation: Callable[[int, dict[str, float]], None] | None = None,
-    on_rows: Callable[[str, Columns], None] | None = None,
+def follow(
+    problem: Problem, run: Iterable[Event], on_event: Callable[[Event], None] | None = None
 ) -> Result:
-    experiment, findings, pace = problem.experiment, Findings(problem, on_rows), _Pace()
+    """Take a run's events to its end, wherever it trains."""
+    for event in run:
+        if on_event:
+            on_event(event)
+    assert isinstance(event, Ended)
+    model = problem.network.loaded(event.state)
+    return Result(**vars(event.outcome), model=model, preprocessing=problem.preprocessing())
+
+
+def events(problem: Problem, cohorts: Cohorts) -> Iterator[Event]:
+    """The run itself. It goes on only as its events are taken, so the taker can stop it."""
+    experiment, findings, pace = problem.experiment, Findings(problem), _Pace()
     every, pilot = int(experiment.eval.every), pilot_steps(experiment)
-    report = on_progress or (lambda progress: None)
     history = []
     step, loss, training_seconds, diverged = 0, math.nan, 0.0, False
     started = time.perf_counter()
@@ -108,20 +90,19 @@ def run_loop(
         *_, pilot_diverged = pace.run(cohorts.advance_pilot, pilot - pace.steps)
         if pilot_diverged and pace.steps == pilot:
             log.warning("The pilot run diverged. From that phase on, control has no target.")
-        report(Progress("pilot", pace.steps, loss, pace.steps))
+        yield Progress("pilot", pace.steps, loss, pace.steps)
 
     while True:
         if diverged or step % every == 0 or step == experiment.steps:
             while owed := pilot + step + _twin_steps(problem, step) - pace.steps:
                 pace.run(cohorts.advance_twins, owed)
-                report(Progress("twins", step, loss, pace.steps))
+                yield Progress("twins", step, loss, pace.steps)
             metrics = findings.add(step, cohorts.evaluate()) | {
                 "time/seconds": time.perf_counter() - started,
                 "time/steps_per_second": step / training_seconds if step else 0.0,
             }
             history.append({"step": step} | metrics)
-            if on_evaluation:
-                on_evaluation(step, metrics)
+            yield Evaluated(step, metrics, findings.new_rows)
             diverged |= not math.isfinite(metrics["train/loss"] + metrics["consensus/distance_sq"])
             if diverged or step == experiment.steps:
                 break
@@ -130,20 +111,19 @@ def run_loop(
         count, seconds, loss = pace.run(cohorts.advance, min(limits))
         step, training_seconds = step + count, training_seconds + seconds
         diverged = step % CHECK_EVERY == 0 and not math.isfinite(loss)
-        report(Progress("base", step, loss, pace.steps))
+        yield Progress("base", step, loss, pace.steps)
 
-    return Result(
+    outcome = Outcome(
         status="diverged" if diverged else "finished",
         step=step,
         metrics=metrics,
         history=history,
-        model=problem.network.loaded(cohorts.consensus_state()),
-        preprocessing=problem.preprocessing(),
         twins=findings.twins,
         control=findings.control,
         gaussian=findings.gaussian,
         bounds=findings.bounds,
     )
+    yield Ended(outcome, cohorts.consensus_state())
 
 
 def _twin_steps(problem: Problem, step: int) -> int:

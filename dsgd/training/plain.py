@@ -17,7 +17,7 @@ class PlainGradients:
     def __init__(
         self, problem: Problem, models: Models, batches: Batches, gradient: Gradient
     ) -> None:
-        self._problem, self._models, self._used = problem, models, gradient.used
+        self._problem, self._models, self._gradient = problem, models, gradient
         self._device = models.weights.device
         self._batches = batches
         self._workers = [
@@ -40,5 +40,5 @@ class PlainGradients:
             models.keep_assignments(weights, buffers)
             used.append(models.take_gradients(out))
             losses.append(loss.detach())
-        self._used.copy_(torch.tensor(used))
+        self._gradient.used.copy_(torch.tensor(used))
         return torch.stack(losses)

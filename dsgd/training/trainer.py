@@ -23,6 +23,7 @@ from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import consensus_distance_sq
 from dsgd.training.evaluation import Evaluator
 from dsgd.training.exchange import Exchange
+from dsgd.training.plain import PlainGradients
 from dsgd.training.replicas import BASE, Replicas
 
 
@@ -50,13 +51,18 @@ class Trainer:
     """All cohorts get the same calls in the same order."""
 
     def __init__(
-        self, problem: Problem, device: torch.device, exchange: Exchange | None = None
+        self,
+        problem: Problem,
+        device: torch.device,
+        exchange: Exchange | None = None,
+        plain: type[PlainGradients] = PlainGradients,
     ) -> None:
+        """`plain` computes the gradients wherever the fast path does not."""
         retain_freed_memory()
         experiment = problem.experiment
         self._problem = problem
         self._exchange = exchange or Exchange([range(experiment.workers)])
-        self.cohort = Cohort(problem, self._exchange.workers, device)
+        self.cohort = Cohort(problem, self._exchange.workers, device, plain)
         self.replicas = Replicas(problem, self.cohort, self._exchange)
         self._evaluator = Evaluator(problem, self.cohort, self._exchange)
         self._forks = problem.pairs.forks if problem.pairs else np.zeros(0, int)

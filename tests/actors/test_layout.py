@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.layout import Layout, Node, plan_layout, wants_gpus
-from dsgd import InputError
+from actors.layout import Layout, Node, plan_layout
 from tests.reference import problem_of
 
 
@@ -57,11 +56,3 @@ def test_every_layout_fits_its_nodes(nodes, actors, gpus):
         return min(on_cores, node.gpus * int(1 / layout.gpus + 1e-9)) if gpus else on_cores
 
     assert sum(map(room, nodes)) >= layout.actors == actors
-
-
-def test_the_device_setting_decides_on_gpus():
-    assert wants_gpus("auto", [Node(1), Node(1, 1)])
-    assert not wants_gpus("cpu", [Node(1, 1)])
-    assert not wants_gpus("auto", [Node(1)])
-    with pytest.raises(InputError, match="the cluster has no GPU"):
-        wants_gpus("cuda", [Node(1)])

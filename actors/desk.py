@@ -1,0 +1,115 @@
+"""How runs that train elsewhere reach the driver, which alone reads data and writes results.
+
+The desk is an actor beside the driver. What passes through it is opaque, so it imports no torch.
+"""
+
+import asyncio
+import pickle
+import secrets
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+WIND_DOWN_SECONDS = 30.0
+MAX_UNREAD_BYTES = 2**28
+"""Beyond this, runs wait for the driver to catch up."""
+
+
+class ResultsDesk:
+    def __init__(self) -> None:
+        self._unread: list[bytes] = []
+        self._changed = asyncio.Condition()
+        self._answers: dict[Hashable, asyncio.Future[Any]] = defaultdict(asyncio.Future)
+
+    async def post(self, messages: bytes) -> None:
+        async with self._changed:
+            await self._changed.wait_for(lambda: sum(map(len, self._unread)) < MAX_UNREAD_BYTES)
+            self._unread.append(messages)
+            self._changed.notify_all()
+
+    async def collect(self) -> list[bytes]:
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._unread)
+            taken, self._unread = self._unread, []
+            self._changed.notify_all()
+        return taken
+
+    async def answer(self, key: Hashable, reference: list[ray.ObjectRef]) -> None:
+        self._answers[key].set_result(reference)
+
+    async def await_answer(self, key: Hashable) -> list[ray.ObjectRef]:
+        return await self._answers[key]
+
+    async def forget(self, key: Hashable) -> None:
+        self._answers.pop(key, None)
+
+
+class Desk:
+    """Either side's handle. Messages arrive in the order in which `post` returned."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._actor: Any = ray.get_actor(name)
+
+    @classmethod
+    def open(cls) -> "Desk":
+        name, here = f"dsgd results {secrets.token_hex(3)}", ray.get_runtime_context().get_node_id()
+        options: dict[str, Any] = {
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False),
+            "max_concurrency": 100_000,
+            "enable_task_events": False,
+        }
+        owned = ray.remote(num_cpus=0, **options)(ResultsDesk).options(name=name).remote()
+        desk = cls(name)
+        desk._actor = owned  # this handle keeps it alive
+        return desk
+
+    def post(self, *messages: object) -> None:
+        ray.get(self._actor.post.remote(pickle.dumps(messages)))
+
+    def answer(self, key: Hashable, value: object) -> None:
+        self._actor.answer.remote(key, [ray.put(value)])
+
+    def answer_to(self, key: Hashable) -> Any:
+        """Waits for it."""
+        return ray.get(ray.get(self._actor.await_answer.remote(key))[0])
+
+    def forget(self, key: Hashable) -> None:
+        """Frees an answer."""
+        self._actor.forget.remote(key)
+
+    def serve(self, job: Callable[[], object], stop: threading.Event) -> Generator[Any, None, None]:
+        """Yields the messages until `job` returns. If they are not all taken, `stop` is set.
+
+        The job runs in a thread, where Tune and Train leave the signals alone.
+        """
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                job()
+            except BaseException as error:
+                failures.append(error)
+            with suppress(ray.exceptions.RayError):
+                self.post(None)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        try:
+            while True:
+                for batch in ray.get(self._actor.collect.remote()):
+                    for message in pickle.loads(batch):
+                        if message is None:
+                            if failures:
+                                raise failures[0]
+                            return
+                        yield message
+        finally:
+            stop.set()
+            ray.kill(self._actor)  # wakes whoever waits for an answer
+            thread.join(WIND_DOWN_SECONDS)

@@ -1,0 +1,29 @@
+"""A run's curves as a TensorBoard event file, written as they come."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from torch.utils.tensorboard import SummaryWriter
+
+from tune_spaces.dimensions import is_number
+from tune_spaces.points import shown
+
+
+class Board:
+    def __init__(self, folder: Path) -> None:
+        self._writer = SummaryWriter(str(folder))
+
+    def describe(self, trial: str, params: Mapping[str, Any]) -> None:
+        """The HParams view has a row for each trial, with the mean over its runs."""
+        values = {key: v if is_number(v) else shown(v) for key, v in params.items()}
+        self._writer._get_file_writer().add_summary(hparams_pb(values, trial))
+
+    def add(self, step: int, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name, value, step)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

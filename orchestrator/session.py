@@ -1,0 +1,67 @@
+"""What every command that trains sets up: the results folder, MLflow, Ray and the display."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from os import PathLike
+
+from dsgd import Experiment, lookup
+from dsgd.training.trainer import choose_device
+from orchestrator import store
+from orchestrator.display import Display
+from orchestrator.folder import check_name_is_free, results_folder
+from orchestrator.tracking import Tracker
+from orchestrator.ui import DASHBOARD_FILE
+
+
+class Session(ExitStack):
+    def __init__(
+        self,
+        experiment: Experiment,
+        name: str | None,
+        results: str | PathLike[str],
+        display: Display,
+        verbose: bool,
+    ) -> None:
+        super().__init__()
+        self.results, self.display, self.verbose = lookup.absolute(results), display, verbose
+        self._experiment = experiment
+        check_name_is_free(self.results, name)
+
+    def begin(self, on_ray: bool = True) -> None:
+        """Refuse a cluster, a GPU or a login, before the data is read."""
+        self.enter_context(self.display)
+        check_devices(self._experiment, on_ray)
+        if store.is_server(store.tracking_uri(self.results)):
+            _ = self.tracker
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        self.display.stage("Opening MLflow")
+        if not store.is_server(store.tracking_uri(self.results)):
+            results_folder(self.results)
+        name = self._experiment.tracking.experiment
+        return self.enter_context(Tracker(self.results, name, self.verbose))
+
+    def connect(self, dashboard: bool = False) -> bool:
+        """Returns whether the connection ends with the session. `dashboard` is the default."""
+        from actors import cluster
+
+        results_folder(self.results)
+        self.display.stage("Starting Ray")
+        settings = self._experiment.cluster
+        dashboard = dashboard if settings.dashboard == "auto" else settings.dashboard
+        connection = cluster.connected(settings.address, dashboard=dashboard, verbose=self.verbose)
+        disconnects = self.enter_context(connection)
+        if address := cluster.dashboard_address():
+            (self.results / DASHBOARD_FILE).write_text(address)
+            self.display.say(f"Ray dashboard: {address}")
+        return disconnects
+
+
+def check_devices(experiment: Experiment, on_ray: bool) -> None:
+    if on_ray:
+        from actors.cluster import find_cluster
+
+        if find_cluster(experiment.cluster.address):
+            return
+    choose_device(experiment.device)

@@ -1,0 +1,96 @@
+"""A sweep as text for people."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Table
+
+from orchestrator.sweeps.files import last_line
+from orchestrator.sweeps.ranking import Interval
+from orchestrator.sweeps.results import Sweep, Trial
+from orchestrator.tables import command, cost_facts, counted, print_facts, shortest, size, stdout
+from tune_spaces import SearchSpace
+from tune_spaces.points import labelled, short_keys, shown
+
+if TYPE_CHECKING:
+    from actors.layout import Layout
+    from orchestrator.sweeps.dry_run import Plan
+
+MAX_LISTED = 100
+BESIDE = {"val/accuracy": "accuracy", "stability/distributed": "stability", "gossip/bytes": "sent"}
+"""The metrics shown beside the one that ranks."""
+
+
+def headline(space: SearchSpace, trials: int, at_once: int, layouts: Sequence["Layout"]) -> str:
+    seeds = counted(len(space.trial_seeds), "seed")
+    each = " or ".join(dict.fromkeys(map(str, layouts)))
+    return f"{counted(trials, 'trial')} of {seeds}, {at_once} at a time, each with {each}"
+
+
+def trial_line(trial: Trial, metric: str) -> str:
+    outcome = trial.status
+    if trial.error:
+        outcome = f"failed: {last_line(trial.error)}"
+    elif trial.status == "finished":
+        outcome = f"{metric} {_interval(metric, Interval.of(trial.scores))}"
+    return f"trial {trial.number:>3}  {labelled(trial.params)}  {outcome}"
+
+
+def print_sweep(sweep: Sweep) -> None:
+    if sweep.leaders:
+        _print_leaders(sweep)
+    for note in sweep.notes:
+        stdout.print(note)
+    facts, results = {"folder": shortest(sweep.folder)}, sweep.folder.parent
+    if failed := [trial for trial in sweep.trials if trial.error]:
+        facts["first error"] = shortest(failed[0].folder / "error.txt")
+    if sweep.best:
+        facts["rerun the best"] = command(
+            "run", shortest(sweep.folder / "best.yaml"), results=results
+        )
+    if sweep.comparison:
+        facts["comparison"] = sweep.comparison
+    stdout.print()
+    print_facts(facts | {"next": command("ui", results=results)})
+
+
+def print_plan(plan: "Plan") -> None:
+    for number, params in enumerate(plan.trials[:MAX_LISTED]):
+        stdout.print(f"trial {number:>3}  {labelled(params)}", soft_wrap=True)
+    if len(plan.trials) > MAX_LISTED:
+        stdout.print(f"... and {len(plan.trials) - MAX_LISTED:,} more")
+    print_facts({"sweep": plan.layout} | cost_facts(plan.seconds, plan.memory_bytes, plan.control))
+
+
+def _print_leaders(sweep: Sweep) -> None:
+    leaders, metric = sweep.leaders, sweep.metric
+    keys = short_keys(key for trial in leaders for key in trial.params)
+    beside = [n for n in BESIDE if n != metric and any(n in trial.metrics for trial in leaders)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for name in keys.values():
+        table.add_column(name, overflow="fold")
+    for name in (metric, *map(BESIDE.__getitem__, beside)):
+        table.add_column(name, justify="right", no_wrap=True)
+    for trial in leaders:
+        table.add_row(
+            *(shown(trial.params[key]) if key in trial.params else "" for key in keys),
+            _interval(metric, Interval.of(trial.scores)),
+            *(
+                _figure(name, trial.metrics[name]) if name in trial.metrics else ""
+                for name in beside
+            ),
+        )
+    stdout.print(table)
+
+
+def _interval(name: str, interval: Interval) -> str:
+    half = "" if math.isnan(interval.half) else f" ± {_figure(name, interval.half, 2)}"
+    return _figure(name, interval.mean, 4) + half
+
+
+def _figure(name: str, value: float, digits: int = 3) -> str:
+    if name == "gossip/bytes":
+        return size(value)
+    return format(value, ".2%" if "accuracy" in name else f"#.{digits}g")

@@ -1,0 +1,112 @@
+"""Running a search on Ray Tune."""
+
+import logging
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ray import tune
+from ray.exceptions import RayTaskError
+from ray.tune.experiment import Trial
+from ray.tune.search import ConcurrencyLimiter
+from rich.text import Text
+
+from actors import overrides
+from actors.desk import Desk
+from actors.layout import Layout
+from actors.placement import Waiting
+from actors.trial import TrialRunner
+from dsgd import InputError
+from orchestrator.sweeps.ledger import Over
+from tune_spaces import SearchSpace
+from tune_spaces.points import Point
+from tune_spaces.searches import Search
+from tune_spaces.tune import PointSearcher, Scheduler
+
+QUIET_SECONDS = 20.0
+"""With no trial running for this long, Tune is waiting for room and not for a process to start."""
+SETTINGS = {
+    # The sweep's folder is the record, so Tune needs no logs or snapshots of its own.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints, whatever `verbose` says
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Tuning(tune.Callback):
+    """Calling it runs the search to its end, its time budget or `stop`."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        search: Search,
+        at_once: int,
+        configure: Callable[[int, Point], dict[str, Any]],
+        desk: Desk,
+        wait_seconds: float,
+    ) -> None:
+        self.stop, self.out_of_time = threading.Event(), False
+        self._space, self._desk, self._wait_seconds = space, desk, wait_seconds
+        self._searcher = ConcurrencyLimiter(PointSearcher(search, configure), at_once)
+        self._deadline: float | None = None
+        self._idle_since, self._waiting = time.monotonic(), Waiting(wait_seconds)
+
+    def __call__(self, verbose: bool) -> None:
+        for name in ("ray.tune", "ray.train", "ray.air"):
+            logging.getLogger(name).setLevel(logging.INFO if verbose else logging.CRITICAL)
+        asha, seeds = self._space.early_stopping == "asha", len(self._space.trial_seeds)
+        with (
+            tempfile.TemporaryDirectory(prefix="dsgd-tune-") as storage,
+            overrides.environment(SETTINGS),
+            suppress(OutOfTime),
+        ):
+            tune.run(
+                TrialRunner,
+                name=self._desk.name.replace(" ", "-"),
+                num_samples=sys.maxsize,
+                search_alg=self._searcher,
+                scheduler=Scheduler(asha, seeds),
+                callbacks=[self],
+                reuse_actors=True,
+                raise_on_failed_trial=False,
+                storage_path=storage,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                verbose=0,
+            )
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        if self._deadline is None and self._space.max_seconds:
+            self._deadline = time.monotonic() + self._space.max_seconds
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
+    ) -> None:
+        self._desk.post((trial.config["trial"], 0, Over()))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        error = trial.get_error()
+        if isinstance(error, RayTaskError) and isinstance(error.cause, InputError):
+            error = error.cause
+        self._desk.post((trial.config["trial"], 0, Over(Text.from_ansi(str(error)).plain.strip())))
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        """An exception here makes Tune remove its actors."""
+        now = time.monotonic()
+        self.out_of_time = self._deadline is not None and now > self._deadline
+        if self.stop.is_set() or self.out_of_time:
+            raise OutOfTime
+        live = [trial for trial in trials if not trial.is_finished()]
+        if not live or any(trial.status == Trial.RUNNING for trial in live):
+            self._idle_since, self._waiting = now, Waiting(self._wait_seconds)
+        elif now - self._idle_since > QUIET_SECONDS:
+            self._waiting.note(Layout(*live[0].config["layout"]))

@@ -1,0 +1,142 @@
+"""The points of a search space, each checked as an experiment."""
+
+import json
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice, product, zip_longest
+from typing import Any
+
+from dsgd import lookup
+from dsgd.errors import InputError
+from dsgd.settings import Experiment
+from dsgd.settings.experiment import merged
+from tune_spaces.dimensions import Dimension
+from tune_spaces.space import MAX_TRIALS, SearchSpace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Point:
+    variant: str | None
+    values: dict[str, Any]
+    """Of the keys that vary."""
+    experiment: Experiment
+    """At the first seed."""
+    group: str
+    """The variant and the compared keys' values. Empty if nothing is compared."""
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return _params(self.variant, self.values)
+
+    @property
+    def words(self) -> list[str]:
+        return _words(self.params)
+
+
+def point_at(space: SearchSpace, variant: str | None, values: dict[str, Any]) -> Point:
+    params = _params(variant, values)
+    layers = space.base, space.arms[variant].settings, values, {"seed": space.trial_seeds[0]}
+    with blamed_on_point(params):
+        experiment = Experiment.coerce(merged(*layers))
+    group = labelled({key: params[key] for key in ("variant", *space.compared) if key in params})
+    return Point(variant, values, experiment, group)
+
+
+def first_points(space: SearchSpace) -> list[Point]:
+    """All that a search will run, or under Optuna the extremes of what it may."""
+    return _corner_points(space) if space.search == "optuna" else _listed_points(space)
+
+
+def _listed_points(space: SearchSpace) -> list[Point]:
+    """Those of a grid or random search. A budget that cuts the list leaves it evenly covered."""
+    arms = [_drawn(space, name, arm.space) for name, arm in space.arms.items()]
+    turns = (found for turn in zip_longest(*arms) for found in turn if found)
+    chosen = list(islice(turns, min(space.max_trials or MAX_TRIALS + 1, MAX_TRIALS + 1)))
+    if len(chosen) > MAX_TRIALS:
+        raise InputError(
+            f"space: it has more than {MAX_TRIALS:,} points. Use fewer values, or set max_trials."
+        )
+    if next(turns, None):
+        log.info("The space has more points than max_trials, so only the first are run.")
+    return [point_at(space, *found) for found in chosen]
+
+
+def _corner_points(space: SearchSpace) -> list[Point]:
+    """Each combination of listed values and ends of ranges, for a search that may go anywhere."""
+    points = []
+    for name, arm in space.arms.items():
+        corners = [dimension.corners for dimension in arm.space.values()]
+        combinations: Iterable[tuple[Any, ...]] = product(*corners)
+        if math.prod(map(len, corners)) > MAX_TRIALS:  # then each value, beside random others
+            rng = random.Random(0)
+            columns = [rng.sample(own * MAX_TRIALS, MAX_TRIALS) for own in corners]
+            combinations = zip(*columns, strict=True)
+        points += [
+            point_at(space, name, dict(zip(arm.space, c, strict=True))) for c in combinations
+        ]
+    return points
+
+
+def shown(value: Any) -> str:
+    """A value as it would be typed."""
+    value = lookup.plain(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def short_keys(keys: Iterable[str]) -> dict[str, str]:
+    """Each key's last word, where that is enough to tell them apart."""
+    short = {key: key.removesuffix(".name").rpartition(".")[2] for key in keys}
+    counts = Counter(short.values())
+    return {key: word if counts[word] == 1 else key for key, word in short.items()}
+
+
+def labelled(params: Mapping[str, Any]) -> str:
+    return " ".join(_words(params))
+
+
+@contextmanager
+def blamed_on_point(params: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} (At {labelled(params)}.)" if params else str(error)) from error
+
+
+def _words(params: Mapping[str, Any]) -> list[str]:
+    return [f"{word}={shown(params[key])}" for key, word in short_keys(params).items()]
+
+
+def _params(variant: str | None, values: dict[str, Any]) -> dict[str, Any]:
+    return values if variant is None else {"variant": variant} | values
+
+
+def _drawn(
+    space: SearchSpace, variant: str | None, dimensions: Mapping[str, Dimension]
+) -> Iterator[tuple[str | None, dict[str, Any]]]:
+    full = {k: d for k, d in dimensions.items() if d.kind == "grid" or space.search == "grid"}
+    # The compared keys change fastest, so that each of their values is reached early.
+    order = sorted(full, key=lambda key: key in space.compared)
+    draws = {k: _draws(d, k, space) for k, d in dimensions.items() if k not in full}
+    seen = set()
+    for sample in range(space.samples if draws else 1):
+        drawn = {key: values[sample] for key, values in draws.items()}
+        for combination in product(*(full[key].values for key in order)):
+            chosen = drawn | dict(zip(order, combination, strict=True))
+            values = {key: chosen[key] for key in dimensions}
+            if (identity := json.dumps(values, default=id)) not in seen:  # a repeat adds nothing
+                seen.add(identity)
+                yield variant, values
+
+
+def _draws(dimension: Dimension, key: str, space: SearchSpace) -> list[Any]:
+    """A Latin hypercube: one draw in each of `samples` equally likely parts, in random order."""
+    rng, count = random.Random(f"{space.search_seed} {key}"), space.samples
+    parts = rng.sample(range(count), count)
+    return [dimension.at((part + rng.random()) / count) for part in parts]

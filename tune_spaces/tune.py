@@ -1,0 +1,82 @@
+"""A search and its early stopping, as Ray Tune's searcher and scheduler."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+
+from dsgd import randomness
+from tune_spaces.points import Point
+from tune_spaces.searches import Search
+
+FIRST_RUNG = 0.25
+"""In runs: trials are judged a quarter and half way through their first seed, and after 1, 2, 4,
+... seeds. Each time, the worse half is stopped."""
+
+
+class PointSearcher(Searcher):
+    """Trials report a `loss`, in which lower is better whatever the metric."""
+
+    def __init__(self, search: Search, configure: Callable[[int, Point], dict[str, Any]]) -> None:
+        super().__init__(metric="loss", mode="min")
+        self._search, self._configure = search, configure
+        self._numbers: dict[str, int] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        number = len(self._numbers)
+        if (point := self._search.ask(number)) is None:
+            return Searcher.FINISHED
+        self._numbers[trial_id] = number
+        return self._configure(number, point) | {"group": point.group}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        self._search.tell(self._numbers[trial_id], (result or {}).get("loss", math.nan))
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing: the sweep's folder is its record."""
+
+
+class Scheduler(FIFOScheduler):
+    """With ASHA, each compared group has a race of its own, so none loses all of its trials."""
+
+    def __init__(self, asha: bool, seeds: int) -> None:
+        super().__init__()
+        self._asha = asha
+        self._races: dict[str, ASHAScheduler] = defaultdict(
+            lambda: ASHAScheduler(
+                time_attr="runs",
+                metric="loss",
+                mode="min",
+                max_t=seeds,
+                grace_period=FIRST_RUNG,  # type: ignore[arg-type]
+                reduction_factor=2,
+                stop_last_trials=False,
+            )
+        )
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        if self._asha:
+            # ASHA draws from numpy's global generator, which a model being built may be using.
+            with randomness.seeded(0, randomness.Purpose.START):
+                self._races[trial.config["group"]].on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        if not self._asha:
+            return self.CONTINUE
+        if not math.isfinite(result.get("loss", 0)):  # ASHA itself never stops a NaN
+            return self.STOP
+        return self._races[trial.config["group"]].on_trial_result(tune_controller, trial, result)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets a free actor. An older one would kill its own, half started, for it."""
+        waiting = (t for t in reversed(tune_controller.get_trials()) if t.status == Trial.PENDING)
+        return next(waiting, None)
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing: the sweep's folder is its record."""
