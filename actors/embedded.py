@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import joblib
 import ray
 import torch
 from ray._private import ray_constants
@@ -21,6 +20,8 @@ from dsgd.machine import machine_bytes
 
 def this_machine() -> Node:
     """What an embedded cluster has. Hyperthreads add nothing to matrix products."""
+    import joblib  # which other nodes need not have
+
     cores = joblib.cpu_count(only_physical_cores=True)
     return Node(cores, torch.cuda.device_count(), machine_bytes())
 

@@ -35,9 +35,9 @@ def batches(images: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 class PlainLoop:
     """W ← PW − ηG on a ring, mixing with `_foreach` kernels."""
 
-    def __init__(self, model: nn.Module, workers: int) -> None:
+    def __init__(self, model: nn.Module, workers: int, lr: float = LR) -> None:
         self.models = [deepcopy(model) for _ in range(workers)]
-        self._optimizers = [torch.optim.SGD(model.parameters(), lr=LR) for model in self.models]
+        self._optimizers = [torch.optim.SGD(model.parameters(), lr=lr) for model in self.models]
         self._weights = [[p.detach() for p in model.parameters()] for model in self.models]
         self._sums = [[torch.empty_like(p) for p in weights] for weights in self._weights]
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from benchmarks import plain_loop
 
 T = TypeVar("T")
+DSGD = str(Path(sys.executable).with_name("dsgd"))
 
 
 def dsgd_run(model: str, settings: Mapping[str, Any], results: str) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def dsgd_run(model: str, settings: Mapping[str, Any], results: str) -> dict[str,
         "device": "cpu",
         "cluster.address": "local",
     }
-    command = [str(Path(sys.executable).with_name("dsgd")), "run", "--json", "--results", results]
+    command = [DSGD, "run", "--json", "--results", results]
     command += [f"{key}={value}" for key, value in {**common, **settings}.items()]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

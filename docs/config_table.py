@@ -1,21 +1,26 @@
-"""Rewrites the table in config.md from the settings themselves: `python docs/config_table.py`."""
+"""Rewrites the tables of keys from the settings themselves: `python docs/config_table.py`."""
 
 import json
 import re
 from pathlib import Path
 
 from dsgd import Experiment
+from dsgd.settings.section import Section
+from tune_spaces import SearchSpace
+
+DOCS = Path(__file__).parent
+PAGES: dict[Path, type[Section]] = {DOCS / "config.md": Experiment, DOCS / "sweeps.md": SearchSpace}
 
 
-def table() -> str:
+def table(settings: type[Section]) -> str:
     lines = ["| key | default | meaning |", "|---|---|---|"]
-    for key, field in Experiment.leaves():
+    for key, field in settings.leaves():
         default = json.dumps(field.default_factory()).strip('"')
         lines.append(f"| `{key}` | `{default}` | {field.metadata['doc']} |")
     return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
-    page = Path(__file__).with_name("config.md")
-    text = re.sub(r"^\| key \|.*\n(\|.*\n)*", table(), page.read_text("utf-8"), flags=re.MULTILINE)
-    page.write_text(text, "utf-8")
+    for page, settings in PAGES.items():
+        text = page.read_text("utf-8")
+        page.write_text(re.sub(r"(?m)^\| key \|.*\n(\|.*\n)*", table(settings), text), "utf-8")

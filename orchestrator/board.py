@@ -14,15 +14,19 @@ from tune_spaces.points import shown
 class Board:
     def __init__(self, folder: Path) -> None:
         self._writer = SummaryWriter(str(folder))
+        self._ranked_by: str | None = None
 
-    def describe(self, trial: str, params: Mapping[str, Any]) -> None:
+    def describe(self, trial: str, params: Mapping[str, Any], metric: str) -> None:
         """The HParams view has a row for each trial, with the mean over its runs."""
         values = {key: v if is_number(v) else shown(v) for key, v in params.items()}
         self._writer._get_file_writer().add_summary(hparams_pb(values, trial))
+        self._ranked_by = metric
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
             self._writer.add_scalar(name, value, step)
+        if ranked := self._ranked_by:  # again, under a name that TensorBoard's views list first
+            self._writer.add_scalar(f"_ranked/{ranked}", metrics[ranked], step)
         self._writer.flush()
 
     def close(self) -> None:

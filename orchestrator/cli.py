@@ -228,7 +228,7 @@ def ui(
         pages = {"MLflow": store.redacted(store.tracking_uri(results))}
         if "MLflow" in servers:
             pages = latest_pages(servers["MLflow"].address)
-        pages["TensorBoard"] = servers["TensorBoard"].address
+        pages["TensorBoard"] = f"{servers['TensorBoard'].address}/?smoothing=0"
         known = dashboard_address(results)
         tables.print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
         stderr.print("The Ray dashboard's token comes from: ray get-auth-token. Ctrl-C stops this.")

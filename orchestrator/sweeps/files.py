@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,13 +35,18 @@ def trial_rows(trials: Sequence[Trial], ranking: Ranking) -> list[dict[str, Any]
             | {"seeds": len(trial.scores)}
             | dict(zip(("score", "score_ci95", "vs_best", "vs_best_ci95"), figures, strict=True))
             | {name: trial.metrics.get(name) for name in names}
-            | {"folder": trial.folder.name, "error": trial.error and last_line(trial.error)}
+            | {"folder": trial.folder.name, "error": trial.error and cause_of(trial.error)}
         )
     return rows
 
 
-def last_line(error: str) -> str:
-    return error.strip().splitlines()[-1]
+def cause_of(error: str) -> str:
+    """One line of a traceback, or of Ray's account of a lost process."""
+    named = re.findall(r"^(?:\w+\.)*(\w*(?:Error|Exception)\b.*)", error, re.MULTILINE)
+    lines = error.splitlines()
+    return (named or lines[-1:] if "  File " in error else lines[:1])[-1].removeprefix(
+        "InputError: "
+    )
 
 
 def as_json(sweep: Sweep) -> dict[str, Any]:

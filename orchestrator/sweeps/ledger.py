@@ -117,7 +117,7 @@ class Ledger:
             name=" ".join([*point.words, f"seed={seed}"])[:250],
             tags={key: value for key, value in tags.items() if value is not None},
         )
-        entry.record.board.describe(f"{sweep}/trial-{number:03}", point.params)
+        entry.record.board.describe(f"{number:03} {sweep}", point.params, self._space.metric)
         entry.tracked.append(entry.record.tracked)
 
     def _close(self, number: int, cause: str, error: str | None = None) -> Trial:

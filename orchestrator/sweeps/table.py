@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich import box
 from rich.table import Table
 
-from orchestrator.sweeps.files import last_line
+from orchestrator.sweeps.files import cause_of
 from orchestrator.sweeps.ranking import Interval
 from orchestrator.sweeps.results import Sweep, Trial
 from orchestrator.tables import command, cost_facts, counted, print_facts, shortest, size, stdout
@@ -32,7 +32,7 @@ def headline(space: SearchSpace, trials: int, at_once: int, layouts: Sequence["L
 def trial_line(trial: Trial, metric: str) -> str:
     outcome = trial.status
     if trial.error:
-        outcome = f"failed: {last_line(trial.error)}"
+        outcome = f"failed: {cause_of(trial.error)}"
     elif trial.status == "finished":
         outcome = f"{metric} {_interval(metric, Interval.of(trial.scores))}"
     return f"trial {trial.number:>3}  {labelled(trial.params)}  {outcome}"

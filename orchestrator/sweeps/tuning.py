@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.search import ConcurrencyLimiter
 from rich.text import Text
@@ -20,7 +20,6 @@ from actors.desk import Desk
 from actors.layout import Layout
 from actors.placement import Waiting
 from actors.trial import TrialRunner
-from dsgd import InputError
 from orchestrator.sweeps.ledger import Over
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point
@@ -94,10 +93,8 @@ class Tuning(tune.Callback):
         self._desk.post((trial.config["trial"], 0, Over()))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        error = trial.get_error()
-        if isinstance(error, RayTaskError) and isinstance(error.cause, InputError):
-            error = error.cause
-        self._desk.post((trial.config["trial"], 0, Over(Text.from_ansi(str(error)).plain.strip())))
+        error = Path(trial.error_file).read_text().partition("\n")[2]  # after Tune's heading
+        self._desk.post((trial.config["trial"], 0, Over(Text.from_ansi(error).plain.strip())))
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         """An exception here makes Tune remove its actors."""

@@ -9,12 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from mlflow import MlflowClient
 from PIL import Image
 
 from tests.orchestrator.conftest import DSGD, ROOT, dsgd
@@ -38,6 +40,11 @@ def parsed(done):
         (["run", "cluster.address=auto", "--dry-run", "model=vgg"], "Did you mean vgg11?"),
         (["topology", "hypercube", "--workers", "12"], "Use 8 or 16"),
         (["ui"], "holds no runs"),
+        (["sweep", "quikstart"], "Did you mean quickstart?"),
+        (["sweep", "quickstart", "seeds=3"], "seeds: expected a list"),
+        (["sweep", "quickstart", "workers=2000"], "cannot share 1437 training examples"),
+        (["sweep", "quickstart", "device=cuda"], "no GPU"),
+        (["baseline", "stability.twins=2", "stability.bounds=true"], "each worker's own gradient"),
     ],
 )
 def test_bad_input_exits_2_with_one_line_and_leaves_nothing(arguments, message, tmp_path):
@@ -50,7 +57,10 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing(arguments, message, 
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["run", "topology=rnig"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["run", "--help"], ["run", "topology=rnig"], ["sweep", "paper", "steps=0"]],
+)
 def test_help_and_config_errors_import_nothing_slow(arguments, tmp_path):
     env = {"PYTHONPROFILEIMPORTTIME": "1"}
     done = dsgd(*arguments, cwd=tmp_path, env=env, expect=0 if "--help" in arguments else 2)
@@ -179,20 +189,62 @@ def test_a_cluster_that_does_not_answer_is_refused(tmp_path):
         assert "nothing answers" in dsgd("run", address, cwd=tmp_path, expect=2).stderr
 
 
-def test_the_script_runs_the_demo_with_a_live_bar_and_a_closing_table(tmp_path):
+def on_a_terminal(*command, cwd):
     reader, terminal = pty.openpty()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    command = [sys.executable, ROOT / "orchestrator/main.py"]
-    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=terminal, stderr=terminal) as demo:
+    with subprocess.Popen(command, cwd=cwd, env=env, stdout=terminal, stderr=terminal) as process:
         os.close(terminal)
         screen = b""
         with suppress(OSError):
             while chunk := os.read(reader, 65536):
                 screen += chunk
     text = re.sub(r"\x1b\[[0-9;?]*\w", "", screen.decode())
-    assert demo.returncode == 0, text
+    assert process.returncode == 0, text
+    return text
+
+
+def test_a_run_shows_a_live_bar_and_a_closing_table(tmp_path):
+    text = on_a_terminal(DSGD, "run", "--local", "optimizer.lr=0.3", cwd=tmp_path)
     assert re.search(r"step +\d+/500 .*━.* loss [\d.]+ .* \d:\d\d:\d\d", text)
     assert re.search(r"accuracy +9\d\.\d\d% +9\d\.\d\d%", text)
+
+
+def test_the_bare_script_sweeps_and_ends_with_each_topology_at_its_best(tmp_path):
+    text = on_a_terminal(sys.executable, ROOT / "orchestrator/main.py", cwd=tmp_path)
+    assert re.search(r"\d+/24 trials .*━", text)
+    assert re.search(r"topology +lr +t_gamma +val/loss +accuracy +stability +sent", text)
+    for name in ("ring", "grid", "exponential", "complete"):
+        assert re.search(rf"\n {name} +[\d.]+ +\S+ +[\d.]+ ± [\d.]+ +9\d\.\d\d% +\S+ +\S+ MB", text)
+    assert re.search(r"next +\S*dsgd ui\s*$", text)
+
+
+def test_a_sweeps_dry_run_lists_its_trials_and_writes_nothing(tmp_path):
+    words = ["quickstart", "topology=ring", "concurrent_trials=1", "--dry-run", "--json"]
+    plan = json.loads(dsgd("sweep", *words, cwd=tmp_path).stdout)
+    assert len(plan["trials"]) == 6
+    assert plan["layout"].startswith("6 trials of 3 seeds, 1 at a time")
+    assert plan["seconds"] > 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(tmp_path):
+    (tmp_path / "s.yaml").write_text("space: {steps: {grid: [5, 1e9]}}\nconcurrent_trials: 1")
+    command = [DSGD, "sweep", "s.yaml", "name=cut", "cluster.dashboard=false", "eval.every=100"]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as process:
+        while not list(tmp_path.glob("results/cut/trial-001*/seed-0/metrics.csv")):
+            assert process.poll() is None
+            time.sleep(0.2)
+        family = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == 130
+    assert psutil.wait_procs(family, timeout=20)[1] == []
+    summary = json.loads((tmp_path / "results/cut/summary.json").read_text())
+    assert summary["status"] == "interrupted"
+    assert [trial["status"] for trial in summary["trials"]] == ["finished", "interrupted"]
+    assert (tmp_path / "results/cut/best.yaml").exists()
+    client = MlflowClient(f"sqlite:///{tmp_path}/results/mlflow.db")
+    for run_id in (summary["mlflow_run_id"], summary["trials"][1]["mlflow_run_ids"][0]):
+        assert client.get_run(run_id).info.status == "KILLED"
 
 
 def test_the_readmes_python_runs(tmp_path):

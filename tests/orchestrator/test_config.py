@@ -1,10 +1,13 @@
 import re
+import shlex
 
 import pytest
 
 from dsgd import Experiment, InputError
-from orchestrator.config import as_yaml, load_experiment
+from orchestrator.config import as_yaml, load_experiment, load_space
 from tests.orchestrator.conftest import ROOT
+from tune_spaces import SHIPPED
+from tune_spaces.points import first_points
 
 CLEAN = "# é\nworkers: 8\ntopology: grid\noptimizer:\n  lr: 0.001\n  clip_norm: null\n"
 
@@ -73,9 +76,10 @@ def test_written_settings_read_back_the_same(tmp_path):
 
 
 def test_the_config_reference_is_the_one_that_the_settings_generate():
-    from docs.config_table import table
+    from docs.config_table import PAGES, table
 
-    assert table() in (ROOT / "docs/config.md").read_text("utf-8"), "run docs/config_table.py"
+    for page, settings in PAGES.items():
+        assert table(settings) in page.read_text("utf-8"), "run docs/config_table.py"
 
 
 def test_every_command_in_the_docs_has_valid_settings(monkeypatch):
@@ -83,8 +87,27 @@ def test_every_command_in_the_docs_has_valid_settings(monkeypatch):
     pages = "\n".join(
         page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     )
-    commands = re.findall(r"^dsgd run ([^#\n]*)", pages.replace("\\\n", ""), re.MULTILINE)
+    commands = re.findall(
+        r"^dsgd (?:run|baseline) ([^#\n]*)", pages.replace("\\\n", ""), re.MULTILINE
+    )
     assert len(commands) > 5
     for command in commands:
         words = [word for word in command.split() if not re.search(r"^--|\.npz|photos|NAME", word)]
         load_experiment(words)
+    sweeps = re.findall(r"^dsgd sweep ([^#\n]*)", pages.replace("\\\n", ""), re.MULTILINE)
+    assert len(sweeps) > 3
+    for name, *words in map(shlex.split, sweeps):
+        if name in SHIPPED:
+            assert first_points(
+                load_space(name, [w for w in words if not re.search(r"^--|\.npz|my_", w)])
+            )
+
+
+def test_the_search_spaces_in_the_docs_are_valid(tmp_path):
+    examples = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/sweeps.md").read_text("utf-8"), re.DOTALL
+    )
+    assert examples
+    for text in examples:
+        (file := tmp_path / "space.yaml").write_text(text, "utf-8")
+        assert first_points(load_space(file))

@@ -19,7 +19,7 @@ from torch import nn
 from dsgd import InputError
 from orchestrator import run, store
 from orchestrator.config import load_experiment
-from orchestrator.ui import mlflow_ui
+from orchestrator.ui import serving
 from tests import user_models
 from tests.reference import assert_same
 
@@ -151,7 +151,8 @@ def test_an_unreachable_store_is_refused_without_showing_its_password(tmp_path, 
 def test_a_server_is_used_and_its_loss_does_not_stop_training(
     finished, results, tmp_path, monkeypatch, caplog
 ):
-    with mlflow_ui(results, port=None) as (address, server):
+    with serving(results, None, None) as servers:
+        address, server = servers["MLflow"].address, servers["MLflow"].process
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
         done = run({"steps": 2}, results=tmp_path, local=True)
         assert MlflowClient(address).get_run(done.mlflow_run_id).data.metrics == done.metrics
