@@ -6,10 +6,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import yaml
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
@@ -19,7 +21,7 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from actors.embedded import is_embedded
 from actors.layout import Layout, Node, amount, least_layout
 from dsgd.errors import ClusterError, InputError
-from dsgd.settings import Experiment
+from dsgd.settings import ClusterSettings, Experiment
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +98,7 @@ def settled(experiment: Experiment, fits: Callable[[Capacity], object]) -> Capac
     settings, said = experiment.cluster, ""
     deadline = time.monotonic() + settings.wait_seconds
     while True:
-        found = survey()
+        found = survey(settings)
         count, wanted = len(found.present), settings.nodes or found.promised
         if count < wanted:
             if is_embedded():
@@ -116,20 +118,36 @@ def settled(experiment: Experiment, fits: Callable[[Capacity], object]) -> Capac
         time.sleep(0.5)
 
 
-def survey() -> Capacity:
+def survey(settings: ClusterSettings) -> Capacity:
+    """A stated number of nodes is taken as the cluster's size, unless its limits are known."""
     present = nodes()
     if is_embedded():
         return Capacity(present)
+    found = from_cluster_file(config, present) if (config := _cluster_file()) else _sensed(present)
+    return replace(found, unbounded=False) if settings.nodes else found
+
+
+def _cluster_file() -> dict[str, Any] | None:
+    """The one that this cluster's autoscaler follows, if that runs on this machine."""
+    session, option = ray.get_runtime_context().get_session_name(), "--autoscaling-config="
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        paths = [word.removeprefix(option) for word in words if word.startswith(option)]
+        if paths and any(session in word for word in words):
+            with suppress(OSError, psutil.Error):  # another user's
+                return yaml.safe_load(Path(process.cwd(), Path(paths[0]).expanduser()).read_bytes())
+    return None
+
+
+def _sensed(present: list[Node]) -> Capacity:
     client = internal_kv_get_gcs_client()
     known = list(client.get_all_node_info().values())
     joining = time.time() - max(node.start_time_ms for node in known) / 1000 < JOINING_SECONDS
-    launched = Path.home() / "ray_bootstrap_config.yaml"  # `ray up` leaves it on the head
-    config = yaml.safe_load(launched.read_bytes()) if launched.exists() else {}
-    if config and config.get("available_node_types"):
-        return from_cluster_file(config, present)
-    # Ray's second autoscaler, as under KubeRay, marks its nodes. The first posts a report.
+    # Ray's second autoscaler marks its nodes. The first reports their types, which on a cluster
+    # that does not scale are made up from the nodes' ids.
     status = json.loads(client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode(), None) or "{}")
-    scales = any(node.instance_id for node in known) or "autoscaler_report" in status
+    kinds = status.get("autoscaler_report", {}).get("active_nodes", {})
+    scales = any(n.instance_id for n in known) or any(not k.startswith("node_") for k in kinds)
     return Capacity(present, unbounded=scales, joining=joining)
 
 

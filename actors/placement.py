@@ -56,8 +56,8 @@ class Waiting:
             )
         if not self._said:
             nodes, self._said = capacity.nodes(), True
-            cause = "busy" if layout.room(nodes) >= layout.actors else "to grow"
+            cause = "is busy" if layout.room(nodes) >= layout.actors else "must grow"
             log.info(
-                "Waiting up to %g s for room for %s. The cluster has %s, and is %s.",
+                "Waiting up to %g s for room for %s. The cluster has %s, and %s.",
                 *(self._limit, layout, capacity.described(nodes), cause),
             )

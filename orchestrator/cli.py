@@ -1,5 +1,7 @@
 """The `dsgd` command. Each command checks its input before it imports anything slow."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -249,6 +251,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is signal.SIG_DFL:  # not under nohup
             signal.signal(stop, signal.default_int_handler)
+    # The libraries leave millions of objects, which each collection would walk, also at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="dsgd")
     except (InputError, ClusterError, ChildProcessError) as error:

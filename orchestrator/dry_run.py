@@ -55,7 +55,7 @@ def surveyed(experiment: Experiment) -> Capacity:
     """The cluster as it is now, without starting one."""
     if address := cluster.find_cluster(experiment.cluster.address):
         with cluster.connected(address):
-            return capacity.survey()
+            return capacity.survey(experiment.cluster)
     return Capacity([this_machine()])
 
 

@@ -128,7 +128,6 @@ def _on_actors(problem: Problem, session: Session) -> tuple[Began, Iterable[Even
     disconnects = session.connect()
     name = problem.experiment.name or run_stem(problem.experiment)
     actors = session.enter_context(group.actor_group(problem, name, release=not disconnects))
-    _ = session.tracker  # opens while the actors load
     session.display.stage("Starting the actors")
     return worker.began(actors.layout, actors.seats), events(problem, actors)
 
@@ -140,7 +139,6 @@ def _on_ray_train(problem: Problem, session: Session) -> tuple[Began, Iterable[E
     session.connect()
     with placement.reserved(problem) as (layout, _):  # Train itself would wait for ever
         desk = Desk.open()
-        _ = session.tracker
     session.display.stage("Starting Ray Train")
     served = desk.serve(ddp.training_job(problem, layout, desk), threading.Event())
 

@@ -1,5 +1,6 @@
 """What every command that trains sets up: the results folder, MLflow, Ray and the display."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from os import PathLike
@@ -37,10 +38,17 @@ class Session(ExitStack):
     @cached_property
     def tracker(self) -> Tracker:
         self.display.stage("Opening MLflow")
+        return self.enter_context(self._opening.result())
+
+    @cached_property
+    def _opening(self) -> Future[Tracker]:
+        """It takes seconds, most of which Ray's start can hide."""
         if not store.is_server(store.tracking_uri(self.results)):
             results_folder(self.results)
-        name = self._experiment.tracking.experiment
-        return self.enter_context(Tracker(self.results, name, self.verbose))
+        thread = self.enter_context(ThreadPoolExecutor(1))
+        return thread.submit(
+            Tracker, self.results, self._experiment.tracking.experiment, self.verbose
+        )
 
     def connect(self, dashboard: bool = False) -> bool:
         """Returns whether the connection ends with the session. `dashboard` is the default."""
@@ -48,6 +56,8 @@ class Session(ExitStack):
 
         results_folder(self.results)
         self.display.stage("Starting Ray")
+        store.apply_defaults()  # here, since Ray reads the environment as it starts
+        _ = self._opening
         settings = self._experiment.cluster
         dashboard = dashboard if settings.dashboard == "auto" else settings.dashboard
         connection = cluster.connected(settings.address, dashboard=dashboard, verbose=self.verbose)

@@ -95,7 +95,7 @@ class Tracker:
 
     def __init__(self, results: Path, experiment: str, verbose: bool = False) -> None:
         store.apply_defaults()
-        from mlflow import MlflowClient  # takes seconds, so it waits until the actors are starting
+        from mlflow import MlflowClient  # takes seconds
 
         for name in ("mlflow", "alembic", "urllib3"):
             logging.getLogger(name).setLevel(logging.INFO if verbose else logging.ERROR)

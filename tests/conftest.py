@@ -24,7 +24,7 @@ def pytest_configure(config):
         MLFLOW_DISABLE_TELEMETRY="true",
         CUDA_VISIBLE_DEVICES="",
     )
-    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FORCE_COLOR"):
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FORCE_COLOR", "SSH_CONNECTION"):
         os.environ.pop(name, None)
 
 

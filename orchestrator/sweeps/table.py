@@ -1,6 +1,8 @@
 """A sweep as text for people."""
 
 import math
+import os
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ from orchestrator.sweeps.files import cause_of
 from orchestrator.sweeps.ranking import Interval
 from orchestrator.sweeps.results import Sweep, Trial
 from orchestrator.tables import command, cost_facts, counted, print_facts, shortest, size, stdout
+from orchestrator.ui import DASHBOARD_PORT, MLFLOW_PORT, TENSORBOARD_PORT
 from tune_spaces import SearchSpace
 from tune_spaces.points import labelled, short_keys, shown
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.sweeps.dry_run import Plan
 
 MAX_LISTED = 100
+FORWARDED = " ".join(f"-p {port}" for port in (MLFLOW_PORT, TENSORBOARD_PORT, DASHBOARD_PORT))
 BESIDE = {"val/accuracy": "accuracy", "stability/distributed": "stability", "gossip/bytes": "sent"}
 """The metrics shown beside the one that ranks."""
 
@@ -52,8 +56,11 @@ def print_sweep(sweep: Sweep) -> None:
         )
     if sweep.comparison:
         facts["comparison"] = sweep.comparison
+    facts["next"] = ui = command("ui", results=results)
+    if "SSH_CONNECTION" in os.environ:  # as under `ray submit`
+        facts["from your machine"] = f"ray exec cluster.yaml {FORWARDED} {shlex.quote(ui)}"
     stdout.print()
-    print_facts(facts | {"next": command("ui", results=results)})
+    print_facts(facts)
 
 
 def print_plan(plan: "Plan") -> None:

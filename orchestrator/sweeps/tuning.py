@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import ConcurrencyLimiter
@@ -26,8 +27,8 @@ from tune_spaces.points import Point
 from tune_spaces.searches import Search
 from tune_spaces.tune import PointSearcher, Scheduler
 
-QUIET_SECONDS = 20.0
-"""With no trial running for this long, Tune is waiting for room and not for a process to start."""
+LOOK_SECONDS = 2.0
+"""While no trial runs, the cluster is asked this often whether one has been placed."""
 SETTINGS = {
     # The sweep's folder is the record, so Tune needs no logs or snapshots of its own.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -58,7 +59,6 @@ class Tuning(tune.Callback):
         self._space, self._desk, self._wait_seconds = space, desk, wait_seconds
         self._searcher = ConcurrencyLimiter(PointSearcher(search, configure), at_once)
         self._deadline: float | None = None
-        self._idle_since, self._waiting = time.monotonic(), Waiting(wait_seconds)
 
     def __call__(self, verbose: bool) -> None:
         for name in ("ray.tune", "ray.train", "ray.air"):
@@ -83,6 +83,11 @@ class Tuning(tune.Callback):
                 verbose=0,
             )
 
+    def setup(self, *_: Any, **__: Any) -> None:
+        """Starts the clock on a wait for room."""
+        self._waiting = Waiting(self._wait_seconds)
+        self._next_look = time.monotonic() + LOOK_SECONDS
+
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         if self._deadline is None and self._space.max_seconds:
             self._deadline = time.monotonic() + self._space.max_seconds
@@ -104,6 +109,16 @@ class Tuning(tune.Callback):
             raise OutOfTime
         live = [trial for trial in trials if not trial.is_finished()]
         if not live or any(trial.status == Trial.RUNNING for trial in live):
-            self._idle_since, self._waiting = now, Waiting(self._wait_seconds)
-        elif now - self._idle_since > QUIET_SECONDS:
-            self._waiting.note(Layout(*live[0].config["layout"]))
+            self.setup()
+        elif now > self._next_look:
+            self._next_look = now + LOOK_SECONDS
+            if not self._has_room():
+                self._waiting.note(Layout(*live[0].config["layout"]))
+
+    def _has_room(self) -> bool:
+        """Then Tune is only waiting for a process to start."""
+        job = ray.get_runtime_context().get_job_id()
+        groups = ray.util.placement_group_table().values()
+        return any(
+            g["state"] == "CREATED" and g["placement_group_id"].endswith(job) for g in groups
+        )

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
+from dsgd import train
 from tests.deploy.machines import HOME, ROOT, USER, Machine, Network, require, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -171,6 +172,17 @@ def test_a_sweep_of_the_users_files_gossips_across_hosts_and_comes_back(cluster,
         assert client.get_run(run["mlflow_run_id"]).data.tags["mlflow.parentRunId"] == parent
         curve = client.get_metric_history(run["mlflow_run_id"], "val/loss")
         assert sorted(point.step for point in curve) == [0, 20, STEPS]
+
+
+def test_the_ddp_baseline_spans_both_hosts_and_equals_allreduce(cluster, joined):
+    settings = {"workers": 4, "steps": 20, "precision": "float64"}
+    words = " ".join(f"{key}={value}" for key, value in settings.items())
+    words += f" cluster.actors=2 cluster.cpus_per_actor={CORES}"
+    cluster.run(f"ray submit cluster.yaml orchestrator/main.py -- baseline name=ddp {words}")
+    summary = json.loads((cluster.head.home / "results/ddp/summary.json").read_text())
+    assert sorted(summary["hosts"]) == [cluster.head.address, cluster.worker.address]
+    expected = train(settings | {"algorithm": "allreduce"}).metrics["val/loss"]
+    assert summary["metrics"]["val/loss"] == pytest.approx(expected, abs=1e-10)
 
 
 def test_mlflow_and_tensorboard_reach_the_laptop_through_ssh(cluster):
