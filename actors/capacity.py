@@ -70,10 +70,11 @@ class Capacity:
                 f"{key}: a GPU was asked for, and the cluster has no GPU. It {has}. Use device=cpu."
             )
         key = "gpus" if settings.cpus_per_actor == "auto" and gpus else "cpus"
-        cores = f" and {amount(least.cpus, 'core')}" * gpus
+        cores = f" and {amount(least.cpus, 'core')}" * (gpus and least.cpus > 0)
         raise InputError(
-            f"cluster.{key}_per_actor: {least}{cores}, can never be placed. The cluster {has}, "
-            f"which is room for {least.room(nodes)}. Ask for less, or add nodes."
+            f"cluster.{key}_per_actor: there can never be room for {least}{cores}. "
+            f"The cluster {has}, which hold{'s' * (len(nodes) == 1)} {least.room(nodes)}. "
+            "Ask for less, or add nodes."
         )
 
 

@@ -19,7 +19,6 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from actors import shipping
 from actors.desk import Desk
 from actors.embedded import is_embedded
 from actors.layout import Layout
@@ -180,16 +179,13 @@ class _LoopbackBackend(Backend):
 def _train(desk_name: str, layout: Layout) -> None:
     desk, first = Desk(desk_name), dist.get_rank() == 0
     parcel: Parcel = desk.answer_to("parcel")
-    try:
-        with warnings_to(desk.post) if first else nullcontext():
-            exchange = ProcessExchange(parcel.workers)
-            problem, trainer, seat = seated(parcel, layout.threads, exchange, plain=DdpGradients)
-            leader, seats = Leader(trainer, exchange), exchange.gather([seat])
-            if first:
-                desk.post(replace(began(layout, seats), path="ddp"))
-                for event in events(problem, leader):
-                    desk.post(event)
-            while leader.together() is not StopIteration:
-                pass
-    finally:
-        shipping.uninstall()
+    with warnings_to(desk.post) if first else nullcontext():
+        exchange = ProcessExchange(parcel.workers)
+        problem, trainer, seat = seated(parcel, layout.threads, exchange, plain=DdpGradients)
+        leader, seats = Leader(trainer, exchange), exchange.gather([seat])
+        if first:
+            desk.post(replace(began(layout, seats), path="ddp"))
+            for event in events(problem, leader):
+                desk.post(event)
+        while leader.together() is not StopIteration:
+            pass

@@ -20,6 +20,10 @@ MAX_UNREAD_BYTES = 2**28
 """Beyond this, runs wait for the driver to catch up."""
 
 
+class DeskClosed(Exception):
+    pass
+
+
 class ResultsDesk:
     def __init__(self) -> None:
         self._unread: list[bytes] = []
@@ -70,14 +74,14 @@ class Desk:
         return desk
 
     def post(self, *messages: object) -> None:
-        ray.get(self._actor.post.remote(pickle.dumps(messages)))
+        _awaited(self._actor.post.remote(pickle.dumps(messages)))
 
     def answer(self, key: Hashable, value: object) -> None:
         self._actor.answer.remote(key, [ray.put(value)])
 
     def answer_to(self, key: Hashable) -> Any:
         """Waits for it."""
-        return ray.get(ray.get(self._actor.await_answer.remote(key))[0])
+        return ray.get(_awaited(self._actor.await_answer.remote(key))[0])
 
     def forget(self, key: Hashable) -> None:
         """Frees an answer."""
@@ -95,7 +99,7 @@ class Desk:
                 job()
             except BaseException as error:
                 failures.append(error)
-            with suppress(ray.exceptions.RayError):
+            with suppress(DeskClosed, ray.exceptions.RayError):
                 self.post(None)
 
         thread = threading.Thread(target=work, daemon=True)
@@ -113,3 +117,10 @@ class Desk:
             stop.set()
             ray.kill(self._actor)  # wakes whoever waits for an answer
             thread.join(WIND_DOWN_SECONDS)
+
+
+def _awaited(call: ray.ObjectRef) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayActorError:
+        raise DeskClosed from None

@@ -37,7 +37,8 @@ def actor_group(
             group.load(parcel)
             yield group
         finally:
-            group.close(kill=release)
+            if release:
+                group.close()
 
 
 class ActorGroup:
@@ -83,11 +84,9 @@ class ActorGroup:
             name: torch.from_numpy(np.concatenate([p[name] for p in parts])) for name in parts[0]
         }
 
-    def close(self, kill: bool) -> None:
+    def close(self) -> None:
         """Killing also frees actors that wait for a peer that has failed."""
-        tidying = [actor.remove_code.remote() for actor in self.actors]
-        ray.wait(tidying, num_returns=len(tidying), timeout=2)
-        for actor in self.actors if kill else []:
+        for actor in self.actors:
             ray.kill(actor)
 
 

@@ -62,10 +62,13 @@ def amount(count: float, unit: str) -> str:
 
 
 def least_layout(settings: ClusterSettings, gpus: bool) -> Layout:
-    """What the settings ask for, with one of whatever they leave open."""
-    asked = settings.actors, settings.cpus_per_actor, settings.gpus_per_actor
-    actors, cpus, share = (1 if value == "auto" else value for value in asked)
-    return Layout(int(actors), cpus, share * gpus)
+    """What the settings ask for. Where they are silent: one actor, on one GPU or one core."""
+    actors, cpus, share = settings.actors, settings.cpus_per_actor, settings.gpus_per_actor
+    return Layout(
+        1 if actors == "auto" else actors,
+        int(not gpus) if cpus == "auto" else cpus,
+        (1 if share == "auto" else share) * gpus,
+    )
 
 
 def plan_layout(problem: Problem, nodes: Sequence[Node], gpus: bool) -> Layout | None:
@@ -100,9 +103,8 @@ def divide(
         return None
     least = least_layout(settings, gpus)
     actors = least.actors
-    if gpus and settings.actors == "auto":
-        slots = replace(least, cpus=least.cpus * (settings.cpus_per_actor != "auto")).room(nodes)
-        actors = min(experiment.workers, max(1, slots // runs))
+    if gpus and settings.actors == "auto" and (runs == 1 or least.gpus == 1):
+        actors = min(experiment.workers, max(1, least.room(nodes) // runs))
     layout = replace(_sized(settings, nodes, gpus, actors * runs), actors=actors)
     return layout if layout.room(nodes) >= actors else None
 

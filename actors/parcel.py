@@ -1,9 +1,12 @@
 """A problem on its way to actors, with its data and code stored once for all who need them."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import ray
+from ray._private.worker import global_worker
 from torch.utils.weak import WeakIdKeyDictionary
 
 from actors import shipping
@@ -24,7 +27,7 @@ class Parcel:
     """The problem's fingerprint on the driver, if it repeats there."""
 
     def open(self) -> Problem:
-        shipping.install(ray.get(self.code))
+        _install(self.code)
         try:
             problem: Problem = ray.get(self.problem)
         except ray.exceptions.RaySystemError as error:
@@ -40,6 +43,11 @@ class Parcel:
                 "than by changing a module's variables."
             )
         return problem
+
+
+@lru_cache(maxsize=1)
+def _install(code: ray.ObjectRef) -> None:
+    shipping.install(ray.get(code), Path(global_worker.node.get_session_dir_path()))
 
 
 class Packer:

@@ -1,9 +1,11 @@
 """Carrying the user's code to actors, whose nodes may never have seen it."""
 
+import hashlib
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -16,7 +18,6 @@ from dsgd.lookup import is_library
 MAX_BYTES = 100 * 2**20
 DATA_SUFFIXES = {".json", ".toml", ".txt", ".yaml", ".yml"}
 MAX_DATA_FILE_BYTES = 2**20
-_FOLDERS: list[tempfile.TemporaryDirectory[str]] = []
 
 
 @dataclass(frozen=True)
@@ -55,29 +56,27 @@ def user_code() -> dict[str, File]:
     return {name: File(path.resolve(), path.read_bytes()) for name, path in files.items()}
 
 
-def install(code: Mapping[str, File]) -> None:
-    """Make the code importable, ahead of any older copy on this node. Once for each process.
+def install(code: Mapping[str, File], parent: Path) -> None:
+    """Make the code importable, ahead of any older copy on this node.
 
     Where the node has the very same files, those are used: they have their neighbours beside
-    them, and tracebacks name them.
+    them, and tracebacks name them. Actors share one copy under `parent`.
     """
-    if _FOLDERS or not code:
+    digest = hashlib.sha256(repr(sorted((name, f.content) for name, f in code.items())).encode())
+    folder = parent / f"dsgd-code-{digest.hexdigest()[:16]}"
+    if not code or str(folder) in sys.path:
         return
-    _FOLDERS.append(tempfile.TemporaryDirectory(prefix="dsgd-code-"))
-    folder = Path(_FOLDERS[0].name)
-    for name, file in code.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(file.content)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        for name, file in code.items():
+            (draft := Path(scratch, "draft", name)).parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(file.content)
+        Path(scratch, "draft").chmod(0o700)
+        with suppress(OSError):  # another actor was first
+            Path(scratch, "draft").rename(folder)
     present = all(f.origin.is_file() and f.origin.read_bytes() == f.content for f in code.values())
     paths = {name: file.origin if present else folder / name for name, file in code.items()}
     sys.meta_path.insert(0, _Finder(paths))
     sys.path.append(str(folder))  # for packages that have no __init__.py
-
-
-def uninstall() -> None:
-    """Before the process is killed."""
-    for folder in _FOLDERS:
-        folder.cleanup()
 
 
 class _Finder(MetaPathFinder):

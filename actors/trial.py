@@ -4,15 +4,14 @@ import gc
 import math
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from statistics import fmean
 from typing import Any
 
 import ray
 from ray import tune
 
-from actors import shipping
-from actors.desk import Desk
+from actors.desk import Desk, DeskClosed
 from actors.group import ActorGroup
 from actors.layout import Layout
 from actors.messages import Wanted, warnings_to
@@ -47,13 +46,15 @@ class TrialRunner(tune.Trainable):
         self._reports = self._trial(config)
 
     def step(self) -> dict[str, Any]:
-        try:
-            deadline = time.monotonic() + REPORT_SECONDS
-            while not (report := next(self._reports)) and time.monotonic() < deadline:
-                pass
-            return report
-        finally:
-            self._send()
+        deadline = time.monotonic() + REPORT_SECONDS
+        with suppress(DeskClosed):  # the sweep is ending, and Tune will stop this trial
+            try:
+                while not (report := next(self._reports, {})) and time.monotonic() < deadline:
+                    pass
+                return report
+            finally:
+                self._send()
+        return {}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._reports.close()
@@ -62,7 +63,6 @@ class TrialRunner(tune.Trainable):
 
     def cleanup(self) -> None:
         self._reports.close()
-        shipping.uninstall()
 
     def _send(self) -> None:
         unsent, self._unsent = self._unsent, []
@@ -87,14 +87,17 @@ class TrialRunner(tune.Trainable):
                     bundles: Any = ray.util.get_current_placement_group()
                     name = f"{config['sweep']} trial {number}"
                     group = ActorGroup(layout, bundles, parcel.workers, name)
-                    stack.callback(group.close, kill=True)
+                    stack.callback(group.close)
                 for report in self._run(config, seed, parcel, group):
                     if report.get("runs") == 1:
                         losses.append(report["loss"])
                         done = len(losses) == len(seeds)
-                        report = {"runs": len(losses), "loss": fmean(losses), "done": done}
-                    elif losses:
-                        report = {}  # part of a later seed says nothing about the mean
+                        report = {
+                            "runs": len(losses),
+                            "loss": fmean(losses),
+                            "done": done,
+                            "whole": done,
+                        }
                     yield report
 
     def _run(
@@ -116,15 +119,16 @@ class TrialRunner(tune.Trainable):
             seats = [seat]
         tell(began(layout, seats))
         steps = problem.experiment.steps
-        for event in events(problem, cohorts):
+        shares = config["rungs"] if seed == config["seeds"][0] else []
+        rungs = {step: share for share in shares if (step := math.ceil(share * steps)) < steps}
+        for event in events(problem, cohorts, also_at=rungs):
             if isinstance(event, Ended):
                 tell(event)
                 finished = event.outcome.status == "finished"
                 yield {"runs": 1, "loss": loss(event.outcome.metrics) if finished else math.nan}
             elif isinstance(event, Evaluated):
                 tell(event)
-                judged = config["asha"] and 0 < event.step < steps
-                if judged and math.isfinite(value := loss(event.metrics)):
-                    yield {"runs": event.step / steps, "loss": value}
+                if event.step in rungs and math.isfinite(value := loss(event.metrics)):
+                    yield {"runs": rungs[event.step], "loss": value}
             else:
                 yield {}

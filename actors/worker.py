@@ -12,7 +12,6 @@ import ray
 import torch
 from ray.actor import ActorHandle
 
-from actors import shipping
 from actors.layout import Layout
 from actors.messages import Began
 from actors.parcel import Parcel
@@ -107,10 +106,6 @@ class CohortActor:
     @ray.method(concurrency_group="mail")
     def deliver(self, sender: int, number: int, payload: Any) -> None:
         self.mailbox.put(sender, number, payload)
-
-    @ray.method(concurrency_group="mail")
-    def remove_code(self) -> None:
-        shipping.uninstall()
 
 
 # Task events would tell the head about every message.

@@ -13,6 +13,7 @@ import traceback
 from bdb import BdbQuit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -57,6 +58,9 @@ def describe(source: Source) -> str:
     """The source as text, for config files and tables."""
     if isinstance(source, str):
         return source
+    if isinstance(source, partial):
+        words = [*map(repr, source.args), *(f"{k}={v!r}" for k, v in source.keywords.items())]
+        return f"{describe(source.func)}({', '.join(words)})"
     named = source if hasattr(source, "__qualname__") else type(source)
     return f"{named.__module__}:{named.__qualname__}"
 

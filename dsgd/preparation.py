@@ -1,5 +1,6 @@
 """From an experiment to a problem: reading its data, and building and checking its parts."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,11 +21,13 @@ from dsgd.models.network import Network
 from dsgd.objective import Objective
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
-from dsgd.settings import Experiment
+from dsgd.settings import Experiment, TopologySettings
 from dsgd.stability.layers import last_layer, named_layer
 from dsgd.stability.pairs import draw_pairs
 from dsgd.topology import Topology, build_topology
 from dsgd.trial import check_replayable, tried
+
+log = logging.getLogger(__name__)
 
 
 def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
@@ -33,6 +36,8 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     topology = build_topology(experiment)
     algorithm = _build_algorithm(experiment)
     if getattr(algorithm, "ignores_topology", False):
+        if experiment.topology.name not in ("complete", TopologySettings().name):
+            log.info("This algorithm averages over all workers, so the topology has no effect.")
         experiment = experiment.override({"topology": "complete", "topology.args": {}})
         topology = Topology(experiment.workers)
     check_control(experiment, topology)

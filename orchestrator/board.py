@@ -7,8 +7,7 @@ from typing import Any
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from tune_spaces.dimensions import is_number
-from tune_spaces.points import shown
+from tune_spaces.dimensions import is_number, shown
 
 
 class Board:

@@ -1,31 +1,23 @@
 """The `dsgd` command. Each command checks its input before it imports anything slow."""
 
-import atexit
-import gc
-import logging
-import os
-import signal
 import sys
-import time
-import traceback
-import webbrowser
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.text import Text
 
-from dsgd import Experiment, InputError, lookup
+from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
 from dsgd.errors import ClusterError
-from orchestrator import store, sweeps, tables
+from orchestrator import sweeps, tables
 from orchestrator.config import as_plain, load_experiment, load_space
-from orchestrator.display import headline, stderr
+from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, results_folder, strict_json
-from tune_spaces import SHIPPED
+from orchestrator.process import exit_codes, show_logs, stdout_reserved
+from orchestrator.sweeps.results import Interrupted, Sweep
+from tune_spaces import SHIPPED, SearchSpace
 from tune_spaces.points import first_points
 
 if TYPE_CHECKING:
@@ -98,7 +90,7 @@ def run(
     experiment = _checked(settings, results, verbose)
     if dry_run:
         return _estimate(experiment, local, json)
-    with _stdout_reserved(json):
+    with stdout_reserved(json):
         from orchestrator import runs
 
         done = runs.run(experiment, results=results, local=local, verbose=verbose)
@@ -120,25 +112,18 @@ def sweep(
     verbose: Verbose = False,
 ) -> None:
     """Search over any settings with Ray Tune."""
-    _show_logs(verbose)
-    loaded = load_space(space, settings or [])
-    with _stdout_reserved(json):
-        if dry_run:
-            points = first_points(loaded)
-            from orchestrator.sweeps.dry_run import estimate
-
-            plan = estimate(loaded, points)
-        else:
-            folder = lookup.absolute(results)
-            done = sweeps.start(loaded, sweeps.stem_of(space), folder, True, verbose)
-    from orchestrator.sweeps import files, table
-
+    show_logs(verbose)
+    loaded, results = load_space(space, settings or []), lookup.absolute(results)
     if dry_run:
-        print(strict_json({"status": "dry_run", **vars(plan)})) if json else table.print_plan(plan)
-        return
-    print(strict_json(files.as_json(done))) if json else table.print_sweep(done)
-    if done.status == "failed":
-        raise ClusterError(f"every trial failed. The first:\n{done.trials[0].error}")
+        check_name_is_free(results, loaded.name)
+        return _estimate_sweep(loaded, json)
+    try:
+        with stdout_reserved(json):
+            done = sweeps.start(loaded, sweeps.stem_of(space), results, True, verbose)
+    except Interrupted as interruption:
+        _report_sweep(interruption.sweep, json)
+        raise
+    return _report_sweep(done, json)
 
 
 @app.command()
@@ -151,7 +136,7 @@ def baseline(
 ) -> None:
     """Train the same experiment as all-reduce DDP, on Ray Train."""
     experiment = _checked(settings, results, verbose)
-    with _stdout_reserved(json):
+    with stdout_reserved(json):
         from orchestrator import runs
 
         if not dry_run:
@@ -180,7 +165,7 @@ def topology(
     """Show a graph's spectral gap and degrees, and draw it. Trains nothing."""
     sizes = {} if workers is None else {"workers": workers}
     experiment = load_experiment(settings or [], {"topology": name}, sizes)
-    with _stdout_reserved(json):
+    with stdout_reserved(json):
         from dsgd.topology import build_topology, spectral_gap
         from orchestrator.picture import draw_topology
 
@@ -222,59 +207,26 @@ def ui(
     verbose: Verbose = False,
 ) -> None:
     """Serve the MLflow UI and TensorBoard on --results, and find the Ray dashboard."""
-    from orchestrator.ui import dashboard_address, latest_pages, serving
+    from orchestrator.ui import show
 
-    _show_logs(verbose)
-    results = lookup.absolute(results)
-    with serving(results, port, tensorboard_port, verbose) as servers, suppress(KeyboardInterrupt):
-        pages = {"MLflow": store.redacted(store.tracking_uri(results))}
-        if "MLflow" in servers:
-            pages = latest_pages(servers["MLflow"].address)
-        pages["TensorBoard"] = f"{servers['TensorBoard'].address}/?smoothing=0"
-        known = dashboard_address(results)
-        tables.print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
-        stderr.print("The Ray dashboard's token comes from: ray get-auth-token. Ctrl-C stops this.")
-        if browser and sys.stdout.isatty():
-            for page in (pages["TensorBoard"], pages.get("Best trials", pages["MLflow"])):
-                webbrowser.open(page)
-        while True:
-            time.sleep(1)
-            for server in servers.values():
-                server.check()
-            if (address := dashboard_address(results)) and address != known:
-                tables.print_facts({"Ray dashboard": address})
-            known = address
+    show_logs(verbose)
+    show(lookup.absolute(results), port, tensorboard_port, browser and sys.stdout.isatty(), verbose)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when done, 2 on bad input, 130 when interrupted, and 1 on any other failure."""
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) is signal.SIG_DFL:  # not under nohup
-            signal.signal(stop, signal.default_int_handler)
-    # The libraries leave millions of objects, which each collection would walk, also at exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    try:
+    with exit_codes():
         app(arguments, prog_name="dsgd")
-    except (InputError, ClusterError, ChildProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except Exception as error:
-        # An actor's error holds its own traceback, in colour. Ours would only show the call.
-        remote = type(error).__name__.startswith("RayTaskError")
-        stderr.print(Text.from_ansi(str(error) if remote else traceback.format_exc()))
-        sys.exit(1)
 
 
 def _checked(settings: Sequence[str] | None, results: Path, verbose: bool) -> Experiment:
-    _show_logs(verbose)
+    show_logs(verbose)
     experiment = load_experiment(settings or [])
     check_name_is_free(lookup.absolute(results), experiment.name)
     return experiment
 
 
 def _estimate(experiment: Experiment, local: bool, json: bool) -> None:
-    with _stdout_reserved(json):
+    with stdout_reserved(json):
         from orchestrator.dry_run import estimate
 
         plan = estimate(experiment, local)
@@ -294,26 +246,24 @@ def _report(done: "Run", json: bool) -> None:
         tables.print_run(done)
 
 
-def _show_logs(verbose: bool) -> None:
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            stderr.print(record.getMessage())  # above the progress bar, not through it
+def _estimate_sweep(space: SearchSpace, json: bool) -> None:
+    points = first_points(space)
+    with stdout_reserved(json):
+        from orchestrator.sweeps import dry_run, table
 
-    for package in ("dsgd", "actors", "tune_spaces", "orchestrator"):
-        logger = logging.getLogger(package)
-        logger.setLevel(logging.DEBUG if verbose else logging.INFO)
-        logger.handlers, logger.propagate = [Handler()], False
+        plan = dry_run.estimate(space, points)
+    if json:
+        print(strict_json({"status": "dry_run", **vars(plan)}))
+    else:
+        table.print_plan(plan)
 
 
-@contextmanager
-def _stdout_reserved(reserved: bool) -> Iterator[None]:
-    """Send whatever users' code and libraries print to stderr, so that stdout is only JSON."""
-    original = os.dup(1)
-    if reserved:
-        os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)
+def _report_sweep(done: Sweep, json: bool) -> None:
+    from orchestrator.sweeps import files, table
+
+    if json:
+        print(strict_json(files.as_json(done)))
+    else:
+        table.print_sweep(done)
+    if done.status == "failed":
+        raise ClusterError(f"every trial failed: {files.cause_of(done.trials[0].error or '')}")

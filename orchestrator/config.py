@@ -18,6 +18,8 @@ from dsgd.errors import suggest
 from dsgd.settings.experiment import merged
 from dsgd.settings.section import Section
 from tune_spaces import SHIPPED, SearchSpace
+from tune_spaces.dimensions import KINDS
+from tune_spaces.overrides import overridden
 
 RULES = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
 
@@ -44,7 +46,7 @@ def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> Se
     base = merged(space.base, _resolved(merged(*files)))
     base.pop("name", None)  # that of a run
     changes = {key: value for layer in overrides for key, value in layer.items()}
-    return replace(space, base=base).override(_resolved(changes))
+    return overridden(replace(space, base=base), _resolved(changes))
 
 
 def as_plain(settings: Section) -> dict[str, Any]:
@@ -96,6 +98,7 @@ def _read(path: Path) -> Mapping[str, Any]:
 
 def _override(word: str) -> Mapping[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
+    text = re.sub(rf"^{{({'|'.join(KINDS)}):\[", r"{\1: [", text)  # a shell makes the space costly
     rule = RULES.get(key) or RULES.get(f"{key}.name")
     verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
     if verbatim and not text.startswith("{"):

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from orchestrator.board import Board
 from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder, strict_json
 from orchestrator.tracking import TrackedRun, Tracker, library_versions
-from tune_spaces.points import shown
+from tune_spaces.dimensions import shown
 
 MAX_WORKERS_IN_CSV = 512
 
@@ -34,13 +35,15 @@ class Record:
         began: Began,
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
+        parent: TrackedRun | None = None,
     ) -> None:
-        """`name` and `tags` are the MLflow run's. By default it is named like the folder."""
+        """The last three are the MLflow run's. By default it is named like the folder."""
         self.folder, self.metrics, self.status = folder, dict[str, float](), "running"
         settings = as_plain(problem.experiment)
         facts = {f"dsgd.{key}": shown(value) for key, value in began.facts.items()}
         tags = {**facts, **settings["tracking"].pop("tags"), **(tags or {})}
-        self.tracked = start_tracking(tracker, folder, name or folder.path.name, settings, tags)
+        name = name or folder.path.name
+        self.tracked = start_tracking(tracker, folder, name, settings, tags, parent)
         folder.write("config.yaml", as_yaml(problem.experiment).encode())
         folder.write(*_mixing_matrix(problem.topology))
         self.board = Board(folder.path)
@@ -67,11 +70,12 @@ class Record:
             self.status = status
             self.board.close()
             self._write_summary()
-            self.tracked.finish(status, self.folder.path)
+            self.tracked.finish(status, self._write_summary)
 
-    def _write_summary(self) -> None:
+    def _write_summary(self) -> Path:
         state = {"status": self.status, "mlflow_run_id": self.tracked.run_id, "step": self._step}
         self.folder.write_summary(state | {"metrics": self.metrics} | self._facts)
+        return self.folder.path
 
     def _save(self, result: Outcome, state: dict[str, Tensor]) -> None:
         """What a run has only at its end. `state` is the consensus model's."""

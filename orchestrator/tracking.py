@@ -6,7 +6,8 @@ import platform
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -38,16 +39,22 @@ def library_versions() -> dict[str, str]:
 
 
 class TrackedRun:
-    """Holds what MLflow does not have yet. Only the tracker's thread sends it."""
+    """Holds what MLflow does not have yet, until the tracker sends it."""
 
-    def __init__(self, name: str, settings: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: Mapping[str, Any],
+        tags: Mapping[str, str],
+        parent: "TrackedRun | None",
+    ) -> None:
         self.run_id: str | None = None
         """None while MLflow has not taken the run."""
-        self.is_complete = False
-        self._name, self._tags, self._began = name, dict(tags), _now()
+        self.is_complete, self.retry_at = False, 0.0
+        self._name, self._tags, self._parent, self._began = name, dict(tags), parent, _now()
         self._parameters = dict(_flattened(settings))
         self._metrics: list[tuple[str, float, int, int]] = []
-        self._end: tuple[str, Path, dict[str, str], int] | None = None
+        self._end: tuple[str, Callable[[], Path], dict[str, str], int] | None = None
 
     def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         now = _now()  # MLflow would store infinity as 1.8e308
@@ -56,14 +63,19 @@ class TrackedRun:
             for name, value in metrics.items()
         ]
 
-    def finish(self, status: str, folder: Path, tags: Mapping[str, str] | None = None) -> None:
-        """The files in `folder` become its artifacts."""
+    def finish(
+        self, status: str, folder: Callable[[], Path], tags: Mapping[str, str] | None = None
+    ) -> None:
+        """`folder` is called once the run has its id. The files in it become the artifacts."""
         self._end = status, folder, {"dsgd.status": status, **(tags or {})}, _now()
 
-    def create(self, client: Any, experiment_id: str) -> None:
+    def create(self, client: Any, experiment_id: str) -> str:
         if self.run_id is None:
+            if self._parent:
+                self._tags["mlflow.parentRunId"] = self._parent.create(client, experiment_id)
             created = client.create_run(experiment_id, self._began, self._tags, self._name)
             self.run_id = created.info.run_id
+        return self.run_id
 
     def send(self, client: Any) -> None:
         from mlflow.entities import Metric, Param, RunTag
@@ -81,7 +93,7 @@ class TrackedRun:
         if end:
             status, folder, _, ended = end
             client.set_terminated(self.run_id, STATUSES.get(status, "KILLED"), ended)
-            for file in folder.iterdir():  # TensorBoard would show a copy of its file as a run
+            for file in folder().iterdir():  # TensorBoard would show a copy of its file as a run
                 if file.is_file() and "tfevents" not in file.name:
                     client.log_artifact(self.run_id, str(file))
             self.is_complete = True
@@ -120,8 +132,8 @@ class Tracker:
                 f"or run: mlflow experiments restore --experiment-id {found.experiment_id}"
             )
         self._runs: list[TrackedRun] = []
-        self._is_first, self._retry_at = True, 0.0
-        self._closing = threading.Event()
+        self._warned: set[type] = set()
+        self._closing, self._sending = threading.Event(), threading.Lock()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
 
     def __enter__(self) -> Self:
@@ -131,43 +143,59 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._sender.join()
+        self.flush()
+        if self._runs:
+            log.warning("Runs that MLflow does not have in full: %d.", len(self._runs))
 
-    def start(self, name: str, settings: Mapping[str, Any], tags: Mapping[str, Any]) -> TrackedRun:
+    def start(
+        self,
+        name: str,
+        settings: Mapping[str, Any],
+        tags: Mapping[str, Any],
+        parent: TrackedRun | None = None,
+    ) -> TrackedRun:
+        """A run without a parent is created at once, which proves the right to write."""
         versions = {f"version.{library}": v for library, v in library_versions().items()}
-        run = TrackedRun(name, settings, {k: str(v) for k, v in {**versions, **tags}.items()})
-        if time.monotonic() >= self._retry_at:
+        run = TrackedRun(
+            name, settings, {k: str(v) for k, v in {**versions, **tags}.items()}, parent
+        )
+        if parent is None:
             try:
                 run.create(self._client, self.experiment_id)
             except Exception as error:
-                if self._is_first and _is_refused_login(error):
+                if _is_refused_login(error):
                     raise self._refusal(error) from None
-                self._failed(error)
-        self._is_first = False
         self._runs.append(run)
         return run
 
+    def flush(self, due: float = math.inf) -> bool:
+        """Send what is owed, of the runs whose retry is due. False if the store is down."""
+        with self._sending:
+            for run in [run for run in self._runs if run.retry_at <= due]:
+                try:
+                    run.create(self._client, self.experiment_id)
+                    run.send(self._client)
+                except Exception as error:
+                    run.retry_at = time.monotonic() + RETRY_SECONDS
+                    if type(error) not in self._warned:
+                        self._warned.add(type(error))
+                        reason = store.redacted(error)
+                        log.warning("MLflow failed; the run folder has everything. %s", reason)
+                    if not self._answers():  # or else the fault is this run's own
+                        return False
+                if run.is_complete:
+                    self._runs.remove(run)
+        return True
+
     def _keep_sending(self) -> None:
-        while not self._closing.wait(SEND_SECONDS):
-            if time.monotonic() >= self._retry_at:
-                self._send()
-        self._send()
+        pause = SEND_SECONDS
+        while not self._closing.wait(pause):
+            pause = SEND_SECONDS if self.flush(time.monotonic()) else RETRY_SECONDS
 
-    def _send(self) -> None:
-        for run in list(self._runs):
-            try:
-                run.create(self._client, self.experiment_id)
-                run.send(self._client)
-            except Exception as error:
-                self._runs.remove(run)
-                self._runs.append(run)  # if the fault is this run's own, the others go first
-                self._failed(error)
-                return
-            if run.is_complete:
-                self._runs.remove(run)
-
-    def _failed(self, error: Exception) -> None:
-        self._retry_at = time.monotonic() + RETRY_SECONDS
-        log.warning("MLflow failed; the run folder has everything. %s", store.redacted(error))
+    def _answers(self) -> bool:
+        with suppress(Exception):
+            return bool(self._client.get_experiment(self.experiment_id))
+        return False
 
     def _refusal(self, error: Exception) -> InputError:
         if _is_refused_login(error):

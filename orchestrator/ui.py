@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import webbrowser
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from urllib.parse import urlsplit
 
 from dsgd import InputError
 from orchestrator import store
+from orchestrator.tables import print_facts
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,29 @@ class Server:
             if time.monotonic() > deadline:
                 raise ChildProcessError(f"{self.name} did not start in {START_SECONDS} s.")
             time.sleep(0.2)
+
+
+def show(
+    results: Path, port: int | None, tensorboard_port: int | None, browser: bool, verbose: bool
+) -> None:
+    """Serve until Ctrl-C. A Ray dashboard that appears meanwhile is announced."""
+    with serving(results, port, tensorboard_port, verbose) as servers, suppress(KeyboardInterrupt):
+        pages = {"MLflow": store.redacted(store.tracking_uri(results))}
+        if "MLflow" in servers:
+            pages = latest_pages(servers["MLflow"].address)
+        pages["TensorBoard"] = f"{servers['TensorBoard'].address}/?smoothing=0"
+        known = dashboard_address(results)
+        print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
+        log.info("The Ray dashboard's token comes from: ray get-auth-token. Ctrl-C stops this.")
+        for page in [pages["TensorBoard"], pages.get("Best trials", pages["MLflow"])] * browser:
+            webbrowser.open(page)
+        while True:
+            time.sleep(1)
+            for server in servers.values():
+                server.check()
+            if (address := dashboard_address(results)) and address != known:
+                print_facts({"Ray dashboard": address})
+            known = address
 
 
 @contextmanager

@@ -6,8 +6,8 @@ base:
   optimizer: {lr: 0.5}
   stability: {twins: 4}
 variants:
-  uncontrolled: {}
-  complete: {topology: complete}
+  uncontrolled: {control: {t_gamma: null}}
+  complete: {topology: complete, control: {t_gamma: null}}
   late:  # from t_gamma to the end, as in Zhu et al. 2022
     space:
       control.t_gamma: {grid: [0, 0.25, 0.5, 0.75, 0.9]}

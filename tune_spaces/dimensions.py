@@ -1,17 +1,26 @@
 """The values that one key of a search space may take."""
 
+import json
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from dsgd import lookup
 from dsgd.errors import InputError, suggest
-from dsgd.settings.experiment import KEYS
+from dsgd.settings.experiment import KEYS, Experiment
+from dsgd.settings.rules import Mismatch
 
 LISTS = ("grid", "choice")
 RANGES = ("uniform", "loguniform", "randint")
 KINDS = LISTS + RANGES
+ELSEWHERE = {"grid_search": "grid", "values": "grid", "min": "uniform", "max": "uniform"}
+"""Other tools' words for them."""
+RULES = {key: (f.metadata["rule"], f.default_factory()) for key, f in Experiment.leaves()}
+"""Each setting's rule and default."""
 FEW = 64
 """Up to this many whole numbers are all checked, and of more only the ends."""
 
@@ -30,6 +39,12 @@ class Dimension:
     def ends(self) -> tuple[Any, Any]:
         """A range's least and greatest value. As in Tune, `randint` leaves its upper end out."""
         return self.values[0], self.values[1] - (self.kind == "randint")
+
+    @property
+    def size(self) -> float:
+        if self.kind == "randint":
+            return self.values[1] - self.values[0]
+        return len(self.values) if self.is_list else math.inf
 
     @property
     def corners(self) -> tuple[Any, ...]:
@@ -58,9 +73,9 @@ class Dimension:
         return (value - low) / ((high - low) or 1)
 
     def rounded(self, value: float) -> float:
-        """To three digits of the range, so that a table shows the very value that ran."""
+        """To about three digits, so that a table shows the very value that ran."""
         low, high = self.values
-        scale = min(high - low, value if self.kind == "loguniform" else math.inf)
+        scale = min((high - low) / 10, value if self.kind == "loguniform" else math.inf)
         return float(min(max(round(value, 2 - math.floor(math.log10(scale))), low), high))
 
     def to_dict(self) -> dict[str, list[Any]]:
@@ -71,16 +86,45 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def shown(value: Any) -> str:
+    """A value as it would be typed."""
+    value = lookup.plain(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def short_keys(keys: Iterable[str]) -> dict[str, str]:
+    """Each key's last word, where that is enough to tell them apart."""
+    short = {key: key.removesuffix(".name").rpartition(".")[2] for key in keys}
+    counts = Counter(short.values())
+    return {key: word if counts[word] == 1 else key for key, word in short.items()}
+
+
+def is_dimension(key: str, value: Any) -> bool:
+    """Whether `key: value`, given as a fixed setting, is written like values to try."""
+    owner, _, last = key.rpartition(".")
+    if isinstance(value, Mapping) and len(value) == 1:
+        return is_dimension(f"{key}.{next(iter(value))}", next(iter(value.values())))
+    holds_names = owner in RULES and isinstance(RULES[owner][1], dict)  # as model.args does
+    return last in KINDS and isinstance(value, list | tuple) and not holds_names
+
+
 def read_dimensions(space: Any) -> dict[str, Dimension]:
-    """By dotted key, from nested or dotted ones. Of two for one key, the later wins."""
+    """By dotted key, from nested or dotted ones."""
     if not isinstance(space, Mapping | None):
         raise InputError("space: expected lines like `optimizer.lr: {grid: [0.1, 0.3]}`.")
-    return dict(_dimensions(space or {}, ""))
+    found: dict[str, Dimension] = {}
+    for key, dimension in _dimensions(space or {}, ""):
+        if found.setdefault(key, dimension) is not dimension:
+            raise InputError(f"space.{key}: it is listed twice, in two spellings. Keep one.")
+    return found
 
 
 def _dimensions(space: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Dimension]]:
     for name, spec in space.items():
         key = f"{prefix}{name}"
+        if not isinstance(spec, Mapping) and is_dimension(key, spec):
+            key, _, kind = key.rpartition(".")
+            spec = {kind: spec}
         if isinstance(spec, Dimension):
             yield key, spec
         elif isinstance(spec, Mapping) and spec and not set(spec) & set(KINDS):
@@ -88,17 +132,37 @@ def _dimensions(space: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Di
         else:
             found = _dimension(key, spec)
             named = f"{key}.name" in KEYS and not any(isinstance(v, Mapping) for v in found.values)
-            yield f"{key}.name" if named else key, found
+            key += ".name" * named
+            yield key, _distinct(key, found) if found.is_list else found
+
+
+def _distinct(key: str, dimension: Dimension) -> Dimension:
+    """Each value once, however it is spelled: `Ring` is `ring`, and `1e2` steps are 100."""
+    values: dict[str, Any] = {}
+    for value in dimension.values:
+        with suppress(KeyError, Mismatch, InputError):  # a bad value is reported with its point
+            clean = RULES[key][0].clean(value)
+            spelled = isinstance(clean, str) and lookup.spelling(clean) == lookup.spelling(
+                str(value)
+            )
+            value = clean if spelled or clean is None or type(clean) is int else value
+        if values.setdefault(shown(value), value) is not value and callable(value):
+            raise InputError(
+                f"space.{key}: two of its functions are both named {shown(value)}. "
+                "Give each a name of its own, or make each a variant."
+            )
+    return Dimension(dimension.kind, tuple(values.values()))
 
 
 def _dimension(key: str, spec: Any) -> Dimension:
     if not isinstance(spec, Mapping) or len(spec) != 1:
         owner, _, last = key.rpartition(".")
-        if owner and key not in KEYS and (hint := suggest(last.removesuffix("_search"), KINDS)):
+        hint = suggest(ELSEWHERE.get(last, last), KINDS)
+        if owner and key not in KEYS and hint:
             raise InputError(f"space.{owner}: there is no {last!r}.{hint}")
         raise InputError(
             f"space.{key}: expected one of {', '.join(KINDS)}, as in {{grid: [a, b]}}, got "
-            f"{spec!r}. A fixed value goes under base."
+            f"{spec!r}. A run's fixed setting goes under base, and the sweep's own at the top."
         )
     ((kind, values),) = spec.items()
     values = values.tolist() if hasattr(values, "tolist") else values

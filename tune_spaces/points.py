@@ -4,19 +4,17 @@ import json
 import logging
 import math
 import random
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, product, zip_longest
 from typing import Any
 
-from dsgd import lookup
 from dsgd.errors import InputError
 from dsgd.settings import Experiment
 from dsgd.settings.experiment import merged
-from tune_spaces.dimensions import Dimension
-from tune_spaces.space import MAX_TRIALS, SearchSpace
+from tune_spaces.dimensions import Dimension, short_keys, shown
+from tune_spaces.space import DEFAULT_SAMPLES, MAX_TRIALS, SearchSpace
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +43,14 @@ def point_at(space: SearchSpace, variant: str | None, values: dict[str, Any]) ->
     layers = space.base, space.arms[variant].settings, values, {"seed": space.trial_seeds[0]}
     with blamed_on_point(params):
         experiment = Experiment.coerce(merged(*layers))
-    group = labelled({key: params[key] for key in ("variant", *space.compared) if key in params})
-    return Point(variant, values, experiment, group)
+    return Point(variant, values, experiment, _group(space, params))
+
+
+def groups(space: SearchSpace) -> Iterator[str]:
+    for name, arm in space.arms.items():
+        lists = {key: d.values for key, d in arm.space.items() if key in space.compared}
+        for values in islice(product(*lists.values()), MAX_TRIALS):
+            yield _group(space, _params(name, dict(zip(lists, values, strict=True))))
 
 
 def first_points(space: SearchSpace) -> list[Point]:
@@ -63,6 +67,9 @@ def _listed_points(space: SearchSpace) -> list[Point]:
         raise InputError(
             f"space: it has more than {MAX_TRIALS:,} points. Use fewer values, or set max_trials."
         )
+    kinds = {d.kind for arm in space.arms.values() for d in arm.space.values()}
+    if space.samples != DEFAULT_SAMPLES and (kinds <= {"grid"} or space.search == "grid"):
+        log.info("Nothing is drawn at random, so samples has no effect.")
     if next(turns, None):
         log.info("The space has more points than max_trials, so only the first are run.")
     return [point_at(space, *found) for found in chosen]
@@ -84,19 +91,6 @@ def _corner_points(space: SearchSpace) -> list[Point]:
     return points
 
 
-def shown(value: Any) -> str:
-    """A value as it would be typed."""
-    value = lookup.plain(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def short_keys(keys: Iterable[str]) -> dict[str, str]:
-    """Each key's last word, where that is enough to tell them apart."""
-    short = {key: key.removesuffix(".name").rpartition(".")[2] for key in keys}
-    counts = Counter(short.values())
-    return {key: word if counts[word] == 1 else key for key, word in short.items()}
-
-
 def labelled(params: Mapping[str, Any]) -> str:
     return " ".join(_words(params))
 
@@ -107,6 +101,10 @@ def blamed_on_point(params: Mapping[str, Any]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{error} (At {labelled(params)}.)" if params else str(error)) from error
+
+
+def _group(space: SearchSpace, params: Mapping[str, Any]) -> str:
+    return labelled({key: params[key] for key in ("variant", *space.compared) if key in params})
 
 
 def _words(params: Mapping[str, Any]) -> list[str]:

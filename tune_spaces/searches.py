@@ -3,18 +3,19 @@
 import json
 import math
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, islice, product
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tune_spaces.dimensions import Dimension
 from tune_spaces.points import Point, point_at
 from tune_spaces.space import MAX_TRIALS, SearchSpace
+from tune_spaces.variants import Variant
 
 if TYPE_CHECKING:
     import optuna
 
-MAX_REPEATS = 100
-"""Optuna is asked this often for a point that has not been tried, before its search ends."""
+MAX_REPEATS = 10
+"""When TPE has proposed this many points that were tried before, the next is drawn at random."""
 
 
 class Search(Protocol):
@@ -25,8 +26,8 @@ class Search(Protocol):
 
     def ask(self, trial: int) -> Point | None: ...
 
-    def tell(self, trial: int, loss: float) -> None:
-        """Lower is better, and NaN is a trial with no result."""
+    def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
+        """Lower is better, and NaN is no result. ASHA may have stopped it after so many runs."""
 
 
 def search_of(space: SearchSpace, points: Sequence[Point]) -> Search:
@@ -41,7 +42,7 @@ class ListedSearch:
     def ask(self, trial: int) -> Point | None:
         return next(self._points, None)
 
-    def tell(self, trial: int, loss: float) -> None:
+    def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
         pass
 
 
@@ -53,44 +54,60 @@ class OptunaSearch:
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space = space
-        self.most = min(space.samples * len(space.arms), space.max_trials or MAX_TRIALS)
+        self._left = {name: int(min(space.samples, _size(arm))) for name, arm in space.arms.items()}
+        self.most = min(sum(self._left.values()), space.max_trials or MAX_TRIALS)
         self.at_once = max(2, self.most // 4)  # most trials should start with results to learn from
-        at_random = min(10, max(3, space.samples // 3))
-        self._studies = {
-            name: optuna.create_study(
-                sampler=optuna.samplers.TPESampler(
-                    seed=space.search_seed, n_startup_trials=at_random
-                )
-            )
-            for name in space.arms
-        }
+        self._at_random = optuna.samplers.RandomSampler(space.search_seed)
+        self._studies = {}
+        for name, arm in space.arms.items():
+            early = min(10, max(3, space.samples // 3))
+            sampler = optuna.samplers.TPESampler(seed=space.search_seed, n_startup_trials=early)
+            study = self._studies[name] = optuna.create_study(sampler=sampler)
+            compared = {
+                k: range(len(d.values)) for k, d in arm.space.items() if k in space.compared
+            }
+            for indices in islice(product(*compared.values()), space.samples):  # each group once
+                study.enqueue_trial(dict(zip(compared, indices, strict=True)))
         self._turns = cycle(space.arms)
-        self._left = dict.fromkeys(space.arms, space.samples)
-        self._running: dict[int, tuple[str, optuna.Trial]] = {}
-        self._losses: dict[str, float | None] = {}
+        self._running: dict[int, optuna.Trial] = {}
+        self._tried: set[str] = set()
 
     def ask(self, trial: int) -> Point | None:
-        while trial < self.most and any(self._left.values()):
-            if not self._left[variant := next(self._turns)]:
-                continue
-            self._left[variant] -= 1
-            for _ in range(MAX_REPEATS):
-                asked = self._studies[variant].ask()
-                dimensions = self._space.arms[variant].space
-                values = {key: _suggested(asked, key, d) for key, d in dimensions.items()}
-                if (identity := json.dumps([variant, values], default=id)) not in self._losses:
-                    self._losses[identity], self._running[trial] = None, (identity, asked)
-                    return point_at(self._space, variant, values)
-                if (known := self._losses[identity]) is not None:
-                    asked.study.tell(asked, known)
-            self._left[variant] = 0
-        return None
+        from optuna.trial import TrialState
 
-    def tell(self, trial: int, loss: float) -> None:
-        identity, asked = self._running.pop(trial)
-        # Optuna ignores a failed trial, and would go back to where it failed.
-        self._losses[identity] = loss = loss if math.isfinite(loss) else math.inf
-        asked.study.tell(asked, loss)
+        if trial >= self.most:
+            return None
+        variant = next(name for name in self._turns if self._left[name])
+        self._left[variant] -= 1
+        study, dimensions = self._studies[variant], self._space.arms[variant].space
+        own = study.sampler
+        for attempt in range(100 * self._space.samples):
+            study.sampler = own if attempt < MAX_REPEATS else self._at_random
+            asked = study.ask()
+            values = {key: _suggested(asked, key, d) for key, d in dimensions.items()}
+            study.sampler = own
+            if (identity := json.dumps([variant, values], default=id)) not in self._tried:
+                self._tried.add(identity)
+                self._running[trial] = asked
+                return point_at(self._space, variant, values)
+            study.tell(asked, state=TrialState.FAIL)
+        return None  # rounding has left a range with fewer values than samples
+
+    def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
+        from optuna.trial import TrialState
+
+        asked = self._running.pop(trial)
+        if stopped_at and math.isfinite(loss):  # an early score is no rival for a final one
+            asked.report(loss, round(100 * stopped_at))
+            asked.study.tell(asked, state=TrialState.PRUNED)
+        elif math.isfinite(loss):
+            asked.study.tell(asked, loss)
+        else:  # TPE ignores a failed trial, and would go back there. It ranks this one last.
+            asked.study.tell(asked, state=TrialState.PRUNED)
+
+
+def _size(variant: Variant) -> float:
+    return math.prod(dimension.size for dimension in variant.space.values())
 
 
 def _suggested(trial: "optuna.Trial", key: str, dimension: Dimension) -> Any:

@@ -1,18 +1,24 @@
 """Everything that defines a sweep. Imports neither torch nor Ray, so its errors are instant."""
 
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from dsgd.errors import InputError, suggest
-from dsgd.settings import Experiment, rules
-from dsgd.settings.experiment import KEYS, RUN_NAME, merged
+from dsgd.settings import rules
+from dsgd.settings.experiment import KEYS, RUN_NAME
 from dsgd.settings.rules import Rule
 from dsgd.settings.section import Section, setting
-from tune_spaces.dimensions import Dimension, is_number, read_dimensions
-
-log = logging.getLogger(__name__)
+from tune_spaces.dimensions import Dimension, is_number, read_dimensions, short_keys
+from tune_spaces.variants import (
+    Variant,
+    check_fixed,
+    check_overlaps,
+    leaf_keys,
+    read_settings,
+    read_variants,
+    without,
+)
 
 MAX_TRIALS = 10_000
 MAX_SEEDS = 1_000
@@ -22,38 +28,14 @@ SHARED_KEYS = (
     *("cluster.address", "cluster.nodes", "cluster.wait_seconds", "cluster.dashboard"),
 )
 """No trial can have a value of its own for these."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    settings: dict[str, Any]
-    space: dict[str, Dimension]
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.settings | {"space": {key: d.to_dict() for key, d in self.space.items()}}
-
-
-def _settings(value: Any) -> dict[str, Any]:
-    value = value.to_dict() if isinstance(value, Experiment) else value
-    return merged(rules.mapping().clean(value))
-
-
-def _variant(value: Any) -> Variant:
-    if isinstance(value, Variant):
-        return value
-    given = rules.mapping().clean(value)
-    space, base = read_dimensions(given.pop("space", None)), _settings(given.pop("base", None))
-    return Variant(merged(base, given), space)
-
-
-def _variants(value: Any) -> dict[str, Variant]:
-    if not isinstance(value, Mapping | None):
-        raise rules.Mismatch
-    label, variant = rules.text("a name", r".{1,60}"), Rule("a mapping of settings", _variant)
-    return {
-        label.apply("variants", name): variant.apply(f"variants.{name}", item)
-        for name, item in (value or {}).items()
-    }
+OTHER_TOOLS = {
+    "method": "search",
+    "search_alg": "search",
+    "parameters": "space",
+    "param_space": "space",
+    "num_samples": "samples",
+    "scheduler": "early_stopping",
+}
 
 
 def _seeds(value: Any) -> tuple[int, ...]:
@@ -73,14 +55,14 @@ class SearchSpace(Section):
         None, rules.optional(RUN_NAME), "The sweep folder's name; generated if null."
     )
     base: dict[str, Any] = setting(
-        {}, Rule("a mapping of settings", _settings), "The settings that all trials start from."
+        {}, Rule("a mapping of settings", read_settings), "The settings that all trials start from."
     )
     space: dict[str, Dimension] = setting(
         {}, Rule("a mapping", read_dimensions), "The keys to vary, each with its values."
     )
     variants: dict[str, Variant] = setting(
         {},
-        Rule("a mapping from names to settings", _variants),
+        Rule("a mapping from names to settings", read_variants),
         "Named settings to compare, each with an optional `space` of its own.",
     )
     seeds: tuple[int, ...] | None = setting(
@@ -139,18 +121,9 @@ class SearchSpace(Section):
             )
         if self.base.get("name") is not None:
             raise InputError("base.name: a sweep names its trials. Put name at the top.")
+        check_fixed("base", self.base)
         for name, variant in self.arms.items():
-            for key in (*variant.space, *leaf_keys(variant.settings)):
-                if key in SHARED_KEYS:
-                    where = f"variants.{name}" if name else "space"
-                    way = "List them under seeds" if key == "seed" else "Set it under base"
-                    raise InputError(f"{where}: {key} cannot differ between trials. {way}.")
-            for key, dimension in variant.space.items():
-                if self.search == "grid" and not dimension.is_list:
-                    raise InputError(
-                        f"space.{key}: search=grid cannot cover a {dimension.kind} range. "
-                        "List the values, or use search=random."
-                    )
+            self._check_variant(f"variants.{name}" if name else "space", variant)
         for key in self.compared:
             if not (found := [v.space[key] for v in self.arms.values() if key in v.space]):
                 raise InputError(f"compare: the space has no {key}.{suggest(key, self.keys)}")
@@ -161,12 +134,27 @@ class SearchSpace(Section):
                 f"metric: the test set never ranks. Use {self.metric.replace('test/', 'val/')}."
             )
 
+    def _check_variant(self, where: str, variant: Variant) -> None:
+        check_fixed(where, variant.settings)
+        check_overlaps(variant.space, variant.settings)
+        for key in (*variant.space, *leaf_keys(variant.settings)):
+            if key in SHARED_KEYS or key in self.__dataclass_fields__:
+                way = "under base" if key in SHARED_KEYS[2:] else "at the top"
+                way = "as seeds" if key == "seed" else way
+                raise InputError(f"{where}: {key} cannot differ between trials. Set it {way}.")
+        for key, dimension in variant.space.items():
+            if self.search == "grid" and not dimension.is_list:
+                raise InputError(
+                    f"space.{key}: search=grid cannot cover a {dimension.kind} range. "
+                    "List the values, or use search=random."
+                )
+
     @property
     def arms(self) -> dict[str | None, Variant]:
         """Each variant with its whole space. What a variant sets, it does not vary."""
         arms: dict[str | None, Variant] = {}
         for name, variant in self.variants.items():
-            space = _without(self.space, variant.settings) | variant.space
+            space = without(self.space, variant.settings) | variant.space
             arms[name] = replace(variant, space=space)
         return arms or {None: Variant({}, self.space)}
 
@@ -178,7 +166,8 @@ class SearchSpace(Section):
     @property
     def compared(self) -> tuple[str, ...]:
         if self.compare is not None:
-            return tuple(f"{key}.name" if f"{key}.name" in KEYS else key for key in self.compare)
+            full = {word: key for key, word in short_keys(self.keys).items()}
+            return tuple(full.get(key, key) for key in self.compare)
         grids = (item for item in self.space.items() if item[1].kind == "grid")
         names = [k for k, d in grids if not any(v is None or is_number(v) for v in d.values)]
         return () if self.variants else tuple(names[:1])
@@ -191,40 +180,6 @@ class SearchSpace(Section):
     def of(cls, space: "SearchSpace | Mapping[str, Any]") -> "SearchSpace":
         return space if isinstance(space, SearchSpace) else cls.coerce(space)
 
-    def override(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with some keys changed. A run's key goes to the base, and is no longer varied."""
-        own: dict[str, Any] = {}
-        settings: dict[str, Any] = {}
-        space = dict(self.space)
-        for key, value in changes.items():
-            section, dot, rest = key.partition(".")
-            if section == "space":
-                space |= read_dimensions({rest: value} if dot else value)
-            elif section == "base":
-                settings |= {rest: value} if dot else _settings(value)
-            elif key in self.__dataclass_fields__:
-                own[key] = value
-            else:
-                settings[key] = value
-        settings = merged(settings)
-        if "seed" in settings:
-            own.setdefault("seeds", None)
-        if "metric" in own:
-            own.setdefault("mode", None)
-        variants = {}
-        for name, variant in self.variants.items():
-            variants[name] = replace(variant, space=_without(variant.space, settings))
-            for key in set(leaf_keys(settings)) & set(leaf_keys(variant.settings)):
-                log.info("The variant %s keeps its own %s.", name, key)
-        fixed = [key for key in self.keys if _is_set(key, settings)]
-        for key in fixed:
-            log.info("%s is set, so it is no longer varied.", key)
-        compare = self.compare and [key for key in self.compared if key not in fixed]
-        own = {"compare": compare, "variants": variants} | own
-        return replace(
-            self, base=merged(self.base, settings), space=_without(space, settings), **own
-        )
-
     def to_dict(self) -> dict[str, Any]:
         space = {key: dimension.to_dict() for key, dimension in self.space.items()}
         variants = {name: variant.to_dict() for name, variant in self.variants.items()}
@@ -233,22 +188,6 @@ class SearchSpace(Section):
     @classmethod
     def _nearest(cls, key: str) -> str:
         if any(known == key or known.startswith(f"{key}.") for known in KEYS):
-            return " A run's settings go under base."
+            return " A run's settings go under base, and a run's file after the space's name."
         own = [name for name, _ in cls.leaves()]
-        return suggest(key, own) or f" The keys here are {', '.join(own)}."
-
-
-def leaf_keys(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for name, value in settings.items():
-        if isinstance(value, Mapping) and value:
-            yield from leaf_keys(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"
-
-
-def _is_set(key: str, settings: Mapping[str, Any]) -> bool:
-    return any(leaf in (key, f"{key}.name") for leaf in leaf_keys(settings))
-
-
-def _without(space: Mapping[str, Dimension], settings: Mapping[str, Any]) -> dict[str, Dimension]:
-    return {key: dimension for key, dimension in space.items() if not _is_set(key, settings)}
+        return suggest(OTHER_TOOLS.get(key, key), own) or f" The keys here are {', '.join(own)}."

@@ -13,9 +13,8 @@ from dsgd import randomness
 from tune_spaces.points import Point
 from tune_spaces.searches import Search
 
-FIRST_RUNG = 0.25
-"""In runs: trials are judged a quarter and half way through their first seed, and after 1, 2, 4,
-... seeds. Each time, the worse half is stopped."""
+EARLY_RUNGS = (0.25, 0.5)
+"""ASHA judges a trial at these shares of its first run, and then after 1, 2, 4, ... runs."""
 
 
 class PointSearcher(Searcher):
@@ -36,7 +35,11 @@ class PointSearcher(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        self._search.tell(self._numbers[trial_id], (result or {}).get("loss", math.nan))
+        result = result or {}
+        loss, stopped_at = result.get("loss", math.nan), result.get("runs")
+        self._search.tell(
+            self._numbers[trial_id], loss, None if result.get("whole") else stopped_at
+        )
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing: the sweep's folder is its record."""
@@ -54,7 +57,7 @@ class Scheduler(FIFOScheduler):
                 metric="loss",
                 mode="min",
                 max_t=seeds,
-                grace_period=FIRST_RUNG,  # type: ignore[arg-type]
+                grace_period=EARLY_RUNGS[0],  # type: ignore[arg-type]
                 reduction_factor=2,
                 stop_last_trials=False,
             )

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
@@ -79,11 +79,14 @@ def follow(
     return Result(**vars(event.outcome), model=model, preprocessing=problem.preprocessing())
 
 
-def events(problem: Problem, cohorts: Cohorts) -> Iterator[Event]:
-    """The run itself. It goes on only as its events are taken, so the taker can stop it."""
+def events(problem: Problem, cohorts: Cohorts, also_at: Collection[int] = ()) -> Iterator[Event]:
+    """The run itself. It goes on only as its events are taken, so the taker can stop it.
+
+    `also_at` are steps to evaluate besides the usual ones.
+    """
     experiment, findings, pace = problem.experiment, Findings(problem), _Pace()
     every, pilot = int(experiment.eval.every), pilot_steps(experiment)
-    history = []
+    history, stops = [], {experiment.steps, *also_at}
     step, loss, training_seconds, diverged = 0, math.nan, 0.0, False
     started = time.perf_counter()
     while pace.steps < pilot:
@@ -93,7 +96,7 @@ def events(problem: Problem, cohorts: Cohorts) -> Iterator[Event]:
         yield Progress("pilot", pace.steps, loss, pace.steps)
 
     while True:
-        if diverged or step % every == 0 or step == experiment.steps:
+        if diverged or step % every == 0 or step in stops:
             while owed := pilot + step + _twin_steps(problem, step) - pace.steps:
                 pace.run(cohorts.advance_twins, owed)
                 yield Progress("twins", step, loss, pace.steps)
@@ -107,7 +110,8 @@ def events(problem: Problem, cohorts: Cohorts) -> Iterator[Event]:
             if diverged or step == experiment.steps:
                 break
 
-        limits = (every - step % every, CHECK_EVERY - step % CHECK_EVERY, experiment.steps - step)
+        ahead = (stop - step for stop in stops if stop > step)
+        limits = (every - step % every, CHECK_EVERY - step % CHECK_EVERY, *ahead)
         count, seconds, loss = pace.run(cohorts.advance, min(limits))
         step, training_seconds = step + count, training_seconds + seconds
         diverged = step % CHECK_EVERY == 0 and not math.isfinite(loss)

@@ -10,6 +10,7 @@ from dsgd import lookup
 from orchestrator.config import load_space
 from orchestrator.folder import check_name_is_free
 from tune_spaces import SearchSpace
+from tune_spaces.overrides import overridden
 from tune_spaces.points import first_points
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def sweep(
     stem = "sweep"
     if isinstance(space, str | PathLike):
         stem, space = stem_of(space), load_space(space)
-    space = SearchSpace.of(space).override(overrides or {})
+    space = overridden(SearchSpace.of(space), overrides or {})
     return start(space, stem, lookup.absolute(results), progress, verbose)
 
 

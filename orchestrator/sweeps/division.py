@@ -1,12 +1,14 @@
 """How a sweep's trials divide the cluster."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from actors.capacity import Capacity
+from actors.capacity import Capacity, settled
 from actors.layout import Layout, divide, least_layout
 from dsgd import Experiment, memory
 from dsgd.problem import Problem
+from tune_spaces.points import Point, blamed_on_point
 
 MAX_PENDING = 200
 """Trials that ask at once for room from an autoscaler whose limits are unknown."""
@@ -38,6 +40,14 @@ class Division:
         runs = self.at_once(experiment)
         return self.capacity.required(experiment, partial(divide, experiment, runs=runs), runs)
 
+    def plan(self, points: Sequence[Point]) -> tuple[int, list[Layout]]:
+        """The most trials at once, and the layouts that they have."""
+        requests, layouts = _requests(points), []
+        for point in requests:
+            with blamed_on_point(point.params if len(requests) > 1 else {}):
+                layouts.append(self.layout(point.experiment))
+        return max(self.at_once(point.experiment) for point in requests), layouts
+
     def sharing(self, problem: Problem) -> Problem:
         """The problem, told how much of a machine's memory is its own."""
         layout, nodes = self.layout(problem.experiment), self.capacity.full or self.capacity.present
@@ -46,5 +56,13 @@ class Division:
         return replace(problem, machine_share=1 / max(1, neighbours))
 
 
-def fits(capacity: Capacity, experiment: Experiment) -> bool:
-    return capacity.layout(experiment, partial(divide, experiment)) is not None
+def settled_capacity(points: Sequence[Point]) -> Capacity:
+    experiments = [point.experiment for point in _requests(points)]
+    return settled(
+        experiments[0], lambda found: all(found.layout(e, partial(divide, e)) for e in experiments)
+    )
+
+
+def _requests(points: Sequence[Point]) -> list[Point]:
+    """One point for each thing that is asked of the cluster."""
+    return list({(p.experiment.cluster, p.experiment.device): p for p in points}.values())

@@ -36,7 +36,7 @@ def estimate(space: SearchSpace, points: Sequence[Point]) -> Plan:
     )
     cluster = dry_run.surveyed(points[0].experiment)
     division = Division(cluster, space.concurrent_trials, search.at_once, largest)
-    layouts, times, peaks, at_once = [], [], [], 1
+    (at_once, layouts), times, peaks = division.plan(points), [], []
     for problem, alike in checked_problems(space, points, cache):
         problem, runs = division.sharing(problem), division.at_once(problem.experiment)
         layout = division.layout(problem.experiment)
@@ -46,8 +46,6 @@ def estimate(space: SearchSpace, points: Sequence[Point]) -> Plan:
         processes = (layout.actors + (layout.actors > 1)) * memory.PROCESS_BYTES
         shared = memory.state_bytes(problem) - memory.own_bytes(problem) + memory.PROCESS_BYTES
         peaks.append(shared + runs * (memory.own_bytes(problem) + waiting + processes))
-        layouts.append(layout)
-        at_once = max(at_once, runs)
     repeats = len(space.trial_seeds) * search.most / len(points)
     return Plan(
         trials=[] if space.search == "optuna" else [lookup.plain(p.params) for p in points],

@@ -11,8 +11,7 @@ from orchestrator.config import as_yaml
 from orchestrator.folder import Folder
 from orchestrator.sweeps.ranking import Interval, Ranking
 from orchestrator.sweeps.results import Sweep, Trial
-from tune_spaces.dimensions import is_number
-from tune_spaces.points import shown
+from tune_spaces.dimensions import is_number, shown
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -108,14 +108,15 @@ class Ledger:
         self._desk.forget((number, seed))
         point, sweep = entry.point, self._folder.name
         tags = {"dsgd.sweep": sweep, "dsgd.trial": number}
-        tags |= {"dsgd.variant": point.variant, "mlflow.parentRunId": self._parent.run_id}
+        tags |= {"dsgd.variant": point.variant} if point.variant else {}
         entry.record = Record(
             entry.problems.pop(seed),
             Folder(entry.folder, f"seed-{seed}"),
             self._tracker,
             began,
             name=" ".join([*point.words, f"seed={seed}"])[:250],
-            tags={key: value for key, value in tags.items() if value is not None},
+            tags=tags,
+            parent=self._parent,
         )
         entry.record.board.describe(f"{number:03} {sweep}", point.params, self._space.metric)
         entry.tracked.append(entry.record.tracked)
@@ -136,7 +137,7 @@ class Ledger:
             number=number,
             params=entry.point.params,
             status="diverged" if "diverged" in statuses and not error else status,
-            metrics=_means(finals) if finals or not entry.record else entry.record.metrics,
+            metrics=_means(finals) if finals or error or not entry.record else entry.record.metrics,
             scores=[metrics[self._space.metric] for metrics in finals],
             mlflow_run_ids=[run.run_id for run in entry.tracked],
             folder=entry.folder,

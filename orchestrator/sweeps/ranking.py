@@ -12,11 +12,12 @@ from dsgd.statistics import margin, mean_and_error
 from orchestrator.sweeps.results import Trial
 from orchestrator.tables import counted
 from tune_spaces import SearchSpace
-from tune_spaces.dimensions import Dimension, is_number
-from tune_spaces.points import point_at, shown
+from tune_spaces.dimensions import Dimension, is_number, shown
+from tune_spaces.points import groups, point_at
 
 TOP = 5
 """The leaders, if nothing is compared."""
+MAX_NAMED = 8
 EDGE = 0.1
 """The outer share of a range, at each end."""
 
@@ -65,25 +66,34 @@ class Ranking:
         seeds = len(self._space.trial_seeds)
         if len(self.ranked) > 1 and seeds == 1:
             yield "One seed gives no intervals, so the order may be chance. Try seeds=[0,1,2]."
-        elif tied := [t for t in self.ranked[1:] if self.difference(t).may_be_zero]:
-            named = [t.group or f"trial {t.number}" for t in self.leaders if t in tied]
-            others = len(tied) - len(named)
-            named += [counted(others, "other trial" if named else "trial")] * (others > 0)
-            yield (
-                f"Over {seeds} seeds, paired 95% intervals show no difference between the best "
-                f"and {_listed(named)}."
-            )
+        elif len(self.ranked) > 1:
+            tied = [trial for trial in self.ranked[1:] if self.difference(trial).may_be_zero]
+            if beaten := [t.group for t in self.leaders[1:] if t.group and t not in tied]:
+                yield f"Paired over {seeds} seeds, the best is ahead of {_listed(beaten)} (95%)."
+            named = [t.group for t in self.leaders if t.group and t in tied]
+            others = [f"trial {t.number}" for t in tied if not (t.group and t in self.leaders)]
+            if tied:
+                yield (
+                    f"Paired over {seeds} seeds, 95% intervals show no difference between the best "
+                    f"and {_listed(named + others)}."
+                )
 
     def _edges(self) -> Iterator[str]:
         found = defaultdict(list)
         for trial in self.leaders if self.best and self.best.group else self.ranked[:1]:
             for key, dimension in self._space.arms[trial.params.get("variant")].space.items():
                 end = key not in self._space.compared and _end(dimension, trial.params[key])
-                if end and self._can_go_on(trial, key, end):
+                if end and self._has_rival(trial, key) and self._can_go_on(trial, key, end):
                     found[key, end].append(f"{shown(trial.params[key])} for {trial.group}")
         for (key, end), where in found.items():
             values = _listed([text.removesuffix(" for ") for text in where])
             yield f"The best {key} is at the {end} end of its range ({values}). Widen the range."
+
+    def _has_rival(self, trial: Trial, key: str) -> bool:
+        """After a cut, the best value may be the only one that was tried."""
+        lost = {"finished", "diverged", *["stopped"] * (self._space.early_stopping == "asha")}
+        rivals = (t for t in self._trials if t.group == trial.group and t.status in lost)
+        return any(rival.params[key] != trial.params[key] for rival in rivals)
 
     def _can_go_on(self, trial: Trial, key: str, end: str) -> bool:
         """Not where the setting itself ends, as a momentum does at 0."""
@@ -109,8 +119,11 @@ class Ranking:
         if left_out:
             causes = _listed([f"{count} {cause}" for cause, count in left_out.items()])
             yield f"Of {counted(len(self._trials), 'trial')}, {causes}."
-        groups = dict.fromkeys(trial.group for trial in self._trials)
-        if self.ranked and (lost := [g for g in groups if all(g != t.group for t in self.leaders)]):
+        if self._trials and not self.ranked:
+            hint = " Try a lower optimizer.lr." * ("diverged" in left_out)
+            yield f"No trial ranks, so there is no best.yaml.{hint}"
+        led = {trial.group for trial in self.leaders}
+        if led and (lost := [group for group in groups(self._space) if group not in led]):
             yield f"No trial ranks for {_listed(lost)}."
 
 
@@ -125,4 +138,6 @@ def _end(dimension: Dimension, value: object) -> str | None:
 
 
 def _listed(items: Sequence[str]) -> str:
+    if len(items) > MAX_NAMED:
+        items = [*items[: MAX_NAMED - 1], f"{len(items) - MAX_NAMED + 1} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

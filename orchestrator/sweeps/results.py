@@ -15,7 +15,7 @@ class Trial:
     status: str
     """`finished`, `diverged`, `failed`, `stopped` (by ASHA or the time budget) or `interrupted`."""
     metrics: dict[str, float] = field(repr=False)
-    """The mean over the seeds that ended, or else the latest evaluation."""
+    """The mean over the seeds that ended, or else a stopped trial's latest evaluation."""
     scores: list[float]
     """The ranking metric, for each seed that ended."""
     mlflow_run_ids: list[str | None] = field(repr=False)
@@ -32,7 +32,7 @@ class Trial:
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
     status: str
-    """`finished`, also at a budget, or `failed` if every trial did."""
+    """`finished` (also at a budget), `interrupted`, or `failed` if every trial did."""
     folder: Path
     mlflow_run_id: str | None
     metric: str
@@ -47,3 +47,9 @@ class Sweep:
     """The MLflow page that compares the leaders' first seeds."""
     rows: list[dict[str, Any]] = field(repr=False)
     """Those of trials.csv. `pandas.DataFrame` takes it."""
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        """As far as it got."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.measure import Measurement
 from rich.table import Table
 
 from orchestrator.sweeps.files import cause_of
@@ -15,7 +16,8 @@ from orchestrator.sweeps.results import Sweep, Trial
 from orchestrator.tables import command, cost_facts, counted, print_facts, shortest, size, stdout
 from orchestrator.ui import DASHBOARD_PORT, MLFLOW_PORT, TENSORBOARD_PORT
 from tune_spaces import SearchSpace
-from tune_spaces.points import labelled, short_keys, shown
+from tune_spaces.dimensions import short_keys, shown
+from tune_spaces.points import labelled
 
 if TYPE_CHECKING:
     from actors.layout import Layout
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 MAX_LISTED = 100
 FORWARDED = " ".join(f"-p {port}" for port in (MLFLOW_PORT, TENSORBOARD_PORT, DASHBOARD_PORT))
-BESIDE = {"val/accuracy": "accuracy", "stability/distributed": "stability", "gossip/bytes": "sent"}
+BESIDE = {"val/accuracy": "val acc", "stability/distributed": "stability", "gossip/bytes": "sent"}
 """The metrics shown beside the one that ranks."""
 
 
@@ -35,11 +37,12 @@ def headline(space: SearchSpace, trials: int, at_once: int, layouts: Sequence["L
 
 def trial_line(trial: Trial, metric: str) -> str:
     outcome = trial.status
-    if trial.error:
-        outcome = f"failed: {cause_of(trial.error)}"
-    elif trial.status == "finished":
+    if trial.status == "finished":
         outcome = f"{metric} {_interval(metric, Interval.of(trial.scores))}"
-    return f"trial {trial.number:>3}  {labelled(trial.params)}  {outcome}"
+    cause = f"\n{'':11}{cause_of(trial.error)}" if trial.error else ""
+    return (
+        f"trial {trial.number:>3}  {outcome:<{len(metric) + 17}}  {labelled(trial.params)}{cause}"
+    )
 
 
 def print_sweep(sweep: Sweep) -> None:
@@ -77,9 +80,9 @@ def _print_leaders(sweep: Sweep) -> None:
     beside = [n for n in BESIDE if n != metric and any(n in trial.metrics for trial in leaders)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     for name in keys.values():
-        table.add_column(name, overflow="fold")
+        table.add_column(name)
     for name in (metric, *map(BESIDE.__getitem__, beside)):
-        table.add_column(name, justify="right", no_wrap=True)
+        table.add_column(name, justify="right")
     for trial in leaders:
         table.add_row(
             *(shown(trial.params[key]) if key in trial.params else "" for key in keys),
@@ -89,7 +92,8 @@ def _print_leaders(sweep: Sweep) -> None:
                 for name in beside
             ),
         )
-    stdout.print(table)
+    table.width = Measurement.get(stdout, stdout.options.update_width(10**4), table).maximum
+    stdout.print(table, crop=False)  # wider than the screen rather than with words cut in two
 
 
 def _interval(name: str, interval: Interval) -> str:

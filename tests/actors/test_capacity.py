@@ -42,8 +42,8 @@ def test_own_hosts_are_unknown_until_they_have_joined():
 def test_gpus_are_used_if_the_cluster_has_them_or_can_get_them():
     assert required(Capacity([HEAD, GPU_HOST])) == Layout(2, 4, 1)
     assert required(Capacity([HEAD, GPU_HOST]), "cpu") == Layout(1, 8)
-    assert required(from_cluster_file(CLOUD, [HEAD])) == Layout(1, 1, 1)
-    assert required(Capacity([Node(4)], unbounded=True), "cuda") == Layout(1, 1, 1)
+    assert required(from_cluster_file(CLOUD, [HEAD])) == Layout(1, 0, 1)
+    assert required(Capacity([Node(4)], unbounded=True), "cuda") == Layout(1, 0, 1)
 
 
 def test_actors_share_a_gpu_only_if_the_cluster_cannot_grow():
@@ -59,12 +59,12 @@ def test_actors_share_a_gpu_only_if_the_cluster_cannot_grow():
         (
             Capacity([Node(4), Node(4)]),
             {"cpus_per_actor": 6},
-            "1 actor on 6 cores, can never be placed. The cluster has 2 nodes with 4 cores",
+            "never be room for 1 actor on 6 cores. The cluster has 2 nodes with 4 cores",
         ),
         (
             from_cluster_file(CLOUD, [HEAD]),
             {"actors": 7, "gpus_per_actor": 1},
-            "7 actors, each on 1 GPU .* can grow to 3 nodes with 8 cores and 2 GPUs.* room for 6",
+            "7 actors, each on 1 GPU. .* can grow to 3 nodes with 8 cores and 2 GPUs.* hold 6",
         ),
     ],
 )
@@ -85,6 +85,8 @@ def test_what_can_never_be_placed_is_refused_with_the_numbers(capacity, asked, m
         ([HEAD, GPU_HOST, GPU_HOST], 2, "auto", {}, (2, Layout(2, 4, 1))),
         ([HEAD, GPU_HOST], 100, 8, {}, (8, Layout(1, 1, 0.25))),
         ([HEAD, GPU_HOST], 100, "auto", {"gpus_per_actor": 0.5}, (4, Layout(1, 2, 0.5))),
+        ([Node(2, 1)], 100, "auto", {"gpus_per_actor": 0.25}, (4, Layout(1, 0.5, 0.25))),
+        ([Node(64, 8)], 8, "auto", {"gpus_per_actor": 0.25}, (8, Layout(1, 2, 0.25))),
     ],
 )
 def test_trials_divide_the_cluster(nodes, trials, wanted, cluster, expected):
@@ -95,7 +97,7 @@ def test_trials_divide_the_cluster(nodes, trials, wanted, cluster, expected):
 
 def test_a_sweep_asks_an_autoscaler_for_all_it_may_launch():
     division = Division(from_cluster_file(CLOUD, [HEAD]), "auto", 100, 0)
-    assert (division.at_once(Experiment()), division.layout(Experiment())) == (6, Layout(1, 1, 1))
+    assert (division.at_once(Experiment()), division.layout(Experiment())) == (6, Layout(1, 0, 1))
 
 
 @given(

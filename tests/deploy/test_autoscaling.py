@@ -42,7 +42,7 @@ def test_a_sweep_grows_a_cluster_from_no_cores_and_refuses_more_than_it_can_reac
 
         refused = head.run(f"{sweep} cluster.actors=3", check=False)
         assert refused.returncode == 2, refused.stdout
-        assert "3 actors, each on 1 core, can never be placed" in refused.stdout
+        assert "never be room for 3 actors, each on 1 core" in refused.stdout
         assert "can grow to 2 nodes with 1 core" in refused.stdout
 
         grown = head.run(f"{sweep} cluster.actors=2 name=grown")

@@ -212,7 +212,7 @@ def test_a_run_shows_a_live_bar_and_a_closing_table(tmp_path):
 def test_the_bare_script_sweeps_and_ends_with_each_topology_at_its_best(tmp_path):
     text = on_a_terminal(sys.executable, ROOT / "orchestrator/main.py", cwd=tmp_path)
     assert re.search(r"\d+/24 trials .*━", text)
-    assert re.search(r"topology +lr +t_gamma +val/loss +accuracy +stability +sent", text)
+    assert re.search(r"topology +lr +t_gamma +val/loss +val acc +stability +sent", text)
     for name in ("ring", "grid", "exponential", "complete"):
         assert re.search(rf"\n {name} +[\d.]+ +\S+ +[\d.]+ ± [\d.]+ +9\d\.\d\d% +\S+ +\S+ MB", text)
     assert re.search(r"next +\S*dsgd ui\s*$", text)
@@ -227,15 +227,18 @@ def test_a_sweeps_dry_run_lists_its_trials_and_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(stop, tmp_path):
     (tmp_path / "s.yaml").write_text("space: {steps: {grid: [5, 1e9]}}\nconcurrent_trials: 1")
     command = [DSGD, "sweep", "s.yaml", "name=cut", "cluster.dashboard=false", "eval.every=100"]
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as process:
+    options = {"cwd": tmp_path, "start_new_session": True, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **options) as process:
         while not list(tmp_path.glob("results/cut/trial-001*/seed-0/metrics.csv")):
             assert process.poll() is None
             time.sleep(0.2)
         family = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, stop)
+        assert b"interrupted when 2 of 2 trials had begun" in process.stdout.read()
     assert process.returncode == 130
     assert psutil.wait_procs(family, timeout=20)[1] == []
     summary = json.loads((tmp_path / "results/cut/summary.json").read_text())

@@ -58,7 +58,8 @@ def test_intervals_are_scipys_and_pairing_sees_what_overlapping_ones_hide():
     assert (paired.mean - paired.half, paired.mean + paired.half) == pytest.approx(expected)
     assert alone.half == pytest.approx(scipy.stats.t.ppf(0.975, 2) * scipy.stats.sem(grid))
     assert alone.half > 20
-    (note,) = found.notes()
+    ahead, note = found.notes()
+    assert "the best is ahead of topology=grid" in ahead
     assert note.endswith("no difference between the best and topology=complete.")
 
 
@@ -98,3 +99,9 @@ def test_a_value_that_can_go_no_further_is_no_edge():
     space = {"optimizer.momentum": {"grid": [0, 0.5, 0.9]}}
     assert not edges(space, lambda e: e.optimizer.momentum)
     assert edges(space, lambda e: -e.optimizer.momentum)
+
+
+def test_a_value_that_met_no_rival_is_no_edge():
+    space, cut_short = {"optimizer.lr": {"grid": [0.1, 0.2]}}, {1: "stopped"}
+    notes = ranking(space, lambda e: [e.optimizer.lr], statuses=cut_short).notes()
+    assert notes == ["Of 2 trials, 1 stopped early."]

@@ -170,13 +170,14 @@ def test_diverged_failed_and_dead_trials_are_marked_and_the_rest_go_on(results):
     errors = {row["trial"]: row["error"] for row in done.rows}
     assert errors[1] == "ArithmeticError: the user's own bug"
     assert "died" in errors[2]
+    assert done.trials[1].metrics == {}
     assert "Of 4 trials, 1 diverged and 2 failed." in done.notes
     assert_nothing_is_left()
 
 
 def test_asha_stops_the_laggards_of_each_group_and_keeps_each_groups_best(results):
     space = {
-        "base": EXACT | {"steps": 40, "eval.every": 10},
+        "base": EXACT | {"steps": 40, "eval.every": 19},
         "space": GRAPHS | {"optimizer.lr": {"grid": [0.3, 0.01, 0.001, 1e30]}},
         "metric": "val/accuracy",
         "seeds": [0, 1],
@@ -189,6 +190,37 @@ def test_asha_stops_the_laggards_of_each_group_and_keeps_each_groups_best(result
     assert [trial.params["optimizer.lr"] for trial in done.leaders] == [0.3, 0.3]
     stopped = json.loads((done.trials[2].folder / "seed-0/summary.json").read_text())
     assert (stopped["status"], stopped["step"]) == ("stopped", 10)
+
+
+def test_a_failure_at_a_later_seed_keeps_the_earlier_ones_and_never_wins(results):
+    class Failing:
+        def step(self, cohort, gossip):
+            assert cohort._experiment.seed == 0
+
+    done = sweep({"base": EXACT | {"algorithm": Failing}, "seeds": [0, 1, 2]}, results=results)
+    (trial,) = done.trials
+    assert (done.status, done.best, trial.status, len(trial.scores)) == (
+        "failed",
+        None,
+        "failed",
+        1,
+    )
+    summaries = [json.loads(p.read_text()) for p in sorted(trial.folder.glob("*/summary.json"))]
+    assert [summary["status"] for summary in summaries] == ["finished", "failed"]
+    assert [summary["mlflow_run_id"] for summary in summaries] == trial.mlflow_run_ids
+
+
+def test_artifacts_that_mlflow_cannot_store_cost_no_run_its_curves(results, tmp_path, caplog):
+    client = MlflowClient(store.tracking_uri(results))
+    (tmp_path / "file").touch()
+    client.create_experiment("no room", (tmp_path / "file/artifacts").as_uri())
+    space = {"base": EXACT | {"tracking.experiment": "no room"}, "space": GRAPHS, "seeds": [0, 1]}
+    done = sweep(space, results=results)
+    for trial in done.trials:
+        runs = list(map(client.get_run, trial.mlflow_run_ids))
+        assert [run.data.metrics["val/loss"] for run in runs] == trial.scores
+        assert {run.info.status for run in runs} == {"FINISHED"}
+    assert "does not have in full: 5" in caplog.text
 
 
 def test_optuna_is_told_the_scores_with_their_sign(results):
@@ -248,7 +280,7 @@ def test_a_hundred_trials_share_processes_and_data_and_leave_memory_flat(results
         ({"space": GRAPHS, "base": {"metrics.m": lambda o, t: 0}, "metric": "val/m"}, "mode: say"),
         (
             {"space": {"cluster.cpus_per_actor": {"grid": [1, 3]}}},
-            "3 cores, can never be placed. The cluster has 1 node with 2 cores",
+            "never be room for 1 actor on 3 cores. The cluster has 1 node with 2 cores",
         ),
         ({"space": GRAPHS, "base": {"cluster.nodes": 2}}, "an embedded cluster has 1 node"),
     ],

@@ -42,6 +42,22 @@ def test_variants_get_equal_shares_of_a_budget():
     assert Counter(point.variant for point in found) == {"a": 4, "b": 4}
 
 
-def test_a_small_space_ends_without_repeating_a_point():
-    found = searched(lambda e: e.workers, space={"workers": {"randint": [2, 5]}}, samples=20)
-    assert sorted(point.experiment.workers for point in found) == [2, 3, 4]
+def test_a_small_space_is_covered_without_repeating_a_point():
+    found = searched(lambda e: e.workers, space={"workers": {"randint": [1, 31]}}, samples=40)
+    assert sorted(point.experiment.workers for point in found) == [*range(1, 31)]
+
+
+def test_each_compared_group_is_tried_before_any_is_tried_again():
+    graphs = ["ring", "grid", "star", "torus", "complete"]
+    found = searched(lambda e: 0, space=RATES | {"topology": {"grid": graphs}}, samples=5)
+    assert [point.experiment.topology.name for point in found] == graphs
+
+
+def test_an_early_score_does_not_pass_for_a_final_one():
+    search = OptunaSearch(SearchSpace.of({"search": "optuna", "space": RATES, "samples": 40}))
+    rates = []
+    for number in range(40):
+        rates.append(search.ask(number).experiment.optimizer.lr)
+        final = 1 + math.log10(rates[-1] / 1e-3) ** 2
+        search.tell(number, *((0.0, 0.25) if rates[-1] > 0.1 else (final, None)))
+    assert sum(rate > 0.1 for rate in rates[20:]) <= 4

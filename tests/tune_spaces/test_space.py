@@ -11,6 +11,7 @@ from dsgd import InputError
 from orchestrator.config import as_yaml, load_space
 from tune_spaces import SHIPPED, SearchSpace
 from tune_spaces.dimensions import Dimension
+from tune_spaces.overrides import overridden
 from tune_spaces.points import first_points
 
 GRAPHS = {"topology": {"grid": ["ring", "complete"]}}
@@ -102,9 +103,47 @@ def test_overrides_fix_a_varied_key_and_reach_the_sweeps_own(caplog):
     assert "topology.name is set, so it is no longer varied" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "word",
+    [
+        "optimizer.lr={grid: [0.01, 2e-2]}",
+        "optimizer.lr={grid:[0.01,0.02]}",
+        "space.optimizer.lr.grid=[0.01,0.02]",
+        "space.optimizer={grid: [{lr: 0.01}, {lr: 0.02}]}",
+    ],
+)
+def test_new_values_to_try_replace_the_old_ones(word):
+    found = first_points(load_space("quickstart", [word]))
+    assert Counter(point.experiment.optimizer.lr for point in found) == {0.01: 8, 0.02: 8}
+
+
+def test_overrides_reach_into_variants_and_leave_the_baselines_alone():
+    words = ["space.control.scale={grid: [2, 3]}", "variants.early=null", "control.t_gamma=0.3"]
+    found = first_points(load_space("consensus_schedules", [*words, "variants.complete.workers=4"]))
+    settings = [(p.variant, p.experiment.workers, p.experiment.control) for p in found]
+    assert [(name, workers, c.t_gamma, c.scale) for name, workers, c in settings] == [
+        ("uncontrolled", 16, None, 0.5),
+        ("complete", 4, None, 0.5),
+        ("late", 16, 0.3, 2),
+        ("late", 16, 0.3, 3),
+    ]
+
+
+def test_an_override_that_a_varied_group_would_replace_is_refused():
+    space = SearchSpace.of({"space": {"optimizer": {"grid": [{"lr": 0.1}, {"lr": 0.2}]}}})
+    with pytest.raises(InputError, match=r"both set optimizer\.lr"):
+        overridden(space, {"optimizer.lr": 0.5})
+
+
+def test_values_are_read_as_a_run_would_read_them():
+    space = {"topology": {"grid": ["Ring", "ring"]}, "steps": {"grid": [1e2]}}
+    (point,) = points(space=space | {"data.root": {"grid": ["None"]}})
+    assert point.words == ["topology=ring", "steps=100", "root=null"]
+
+
 def test_another_metric_does_not_inherit_the_files_mode():
     space = SearchSpace.of({"space": GRAPHS, "mode": "min"})
-    assert space.override({"metric": "val/accuracy"}).mode is None
+    assert overridden(space, {"metric": "val/accuracy"}).mode is None
 
 
 def test_a_runs_file_goes_to_the_base_and_fixes_nothing(tmp_path):
@@ -140,8 +179,16 @@ def test_a_shipped_space_is_valid_and_survives_being_written(name, tmp_path):
         ({"space": {"optimizer.lr": {"loguniform": [0, 1]}}}, "0 < low < high"),
         ({"space": {"optimizer.lr": {"uniform": [1, math.inf]}}}, "low < high"),
         ({"space": {"optimizer.rate": {"grid": [1]}}}, "optimizer.rate: unknown key"),
-        ({"space": {"seed": {"grid": [1, 2]}}}, "List them under seeds"),
+        ({"space": {"seed": {"grid": [1, 2]}}}, "Set it as seeds"),
         ({"variants": {"a": {"tracking.experiment": "x"}}}, "variants.a: tracking.experiment"),
+        ({"variants": {"a": {"seeds": [1]}}}, "seeds cannot differ between trials"),
+        ({"space": RATES, "variants": {"a": RATES}}, "optimizer.lr has values to try"),
+        ({"space": GRAPHS, "base": {"workers": {"grid": [1]}}}, "workers has values to try"),
+        ({"space": GRAPHS | {"topology.name": {"grid": ["star"]}}}, "listed twice"),
+        ({"space": RATES | {"optimizer": {"grid": [{"lr": 1}]}}}, "both set optimizer.lr"),
+        ({"space": {"model": {"grid": [lambda: 1, lambda: 2]}}}, "are both named"),
+        ({"space": {"workers": {"values": [2]}}}, "Did you mean grid"),
+        ({"space": GRAPHS, "method": "bayes"}, "Did you mean search"),
         ({"variants": {"a": 3}}, "variants.a: expected a mapping"),
         ({"space": {"workers": {"grid": [4, 0]}}}, r"workers: expected .* \(At workers=0.\)"),
         ({"space": {"optimizer.momentum": {"uniform": [0, 1]}}, "search": "optuna"}, "below 1"),
