@@ -3,6 +3,7 @@
 import os
 import socket
 import tempfile
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -39,7 +40,7 @@ T = TypeVar("T")
 
 
 def training_job(problem: Problem, layout: Layout, desk: Desk) -> Callable[[], None]:
-    """Calling it trains. The first process posts `Began`, and then the run's events."""
+    """Calling it trains. The desk gets `Began`, and then the run's events or an error."""
     plain = replace(problem.experiment, fast_path=False)
     parcel = Packer().pack(replace(problem, experiment=plain, algorithm=DataParallel()))
     scaling = ray.train.ScalingConfig(
@@ -61,12 +62,8 @@ def training_job(problem: Problem, layout: Layout, desk: Desk) -> Callable[[], N
             )
             try:
                 trainer.fit()
-            except ray.train.WorkerGroupError as error:
-                failures = error.worker_failures.values()
-                raise next(
-                    (failure for failure in failures if isinstance(failure, InputError)),
-                    ClusterError(str(error)),
-                ) from None
+            except ray.train.TrainingFailedError as error:
+                raise ClusterError(f"a DDP process was lost. Ray reports: {error}") from None
 
     return job
 
@@ -177,7 +174,16 @@ class _LoopbackBackend(Backend):
 
 
 def _train(desk_name: str, layout: Layout) -> None:
-    desk, first = Desk(desk_name), dist.get_rank() == 0
+    desk = Desk(desk_name)
+    try:
+        _take_part(desk, layout)
+    except Exception as error:  # the first one is the cause, and its peers' errors follow from it
+        desk.post(error if isinstance(error, InputError) else ClusterError(traceback.format_exc()))
+        raise
+
+
+def _take_part(desk: Desk, layout: Layout) -> None:
+    first = dist.get_rank() == 0
     parcel: Parcel = desk.answer_to("parcel")
     with warnings_to(desk.post) if first else nullcontext():
         exchange = ProcessExchange(parcel.workers)

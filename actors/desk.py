@@ -8,20 +8,23 @@ import pickle
 import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import ray
+from ray._private import auto_init_hook
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from dsgd.errors import ClusterError
 
 WIND_DOWN_SECONDS = 30.0
 MAX_UNREAD_BYTES = 2**28
 """Beyond this, runs wait for the driver to catch up."""
 
 
-class DeskClosed(Exception):
-    pass
+class DeskClosed(ClusterError):
+    """The driver is ending, or has lost its desk."""
 
 
 class ResultsDesk:
@@ -59,6 +62,7 @@ class Desk:
     def __init__(self, name: str) -> None:
         self.name = name
         self._actor: Any = ray.get_actor(name)
+        self._job: threading.Thread | None = None
 
     @classmethod
     def open(cls) -> "Desk":
@@ -87,8 +91,8 @@ class Desk:
         """Frees an answer."""
         self._actor.forget.remote(key)
 
-    def serve(self, job: Callable[[], object], stop: threading.Event) -> Generator[Any, None, None]:
-        """Yields the messages until `job` returns. If they are not all taken, `stop` is set.
+    def serve(self, job: Callable[[], object]) -> Iterator[Any]:
+        """Yields the messages until `job` returns.
 
         The job runs in a thread, where Tune and Train leave the signals alone.
         """
@@ -102,25 +106,28 @@ class Desk:
             with suppress(DeskClosed, ray.exceptions.RayError):
                 self.post(None)
 
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        try:
-            while True:
-                for batch in ray.get(self._actor.collect.remote()):
-                    for message in pickle.loads(batch):
-                        if message is None:
-                            if failures:
-                                raise failures[0]
-                            return
-                        yield message
-        finally:
-            stop.set()
-            ray.kill(self._actor)  # wakes whoever waits for an answer
-            thread.join(WIND_DOWN_SECONDS)
+        self._job = threading.Thread(target=work, daemon=True)
+        self._job.start()
+        while True:
+            for batch in _awaited(self._actor.collect.remote()):
+                for message in pickle.loads(batch):
+                    if message is None:
+                        if failures:
+                            raise failures[0]
+                        return
+                    yield message
+
+    def close(self) -> None:
+        """Whoever uses the desk gets `DeskClosed`, and the job has a while to remove its actors."""
+        ray.kill(self._actor)
+        if self._job:
+            self._job.join(WIND_DOWN_SECONDS)
+            if self._job.is_alive():  # its next call after `ray.shutdown` would start a new Ray
+                auto_init_hook.enable_auto_connect = False
 
 
 def _awaited(call: ray.ObjectRef) -> Any:
     try:
         return ray.get(call)
     except ray.exceptions.RayActorError:
-        raise DeskClosed from None
+        raise DeskClosed("the actor that takes results to the driver is gone.") from None

@@ -3,14 +3,16 @@
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import ray
 import torch
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private import worker as ray_worker
 
 from actors import overrides
@@ -51,7 +53,13 @@ def start_embedded(stack: ExitStack, init: Callable[..., None]) -> None:
         "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
     }
     stack.callback(ray.shutdown)  # before that home is removed
-    with overrides.environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+    # A signal to our process group must not end the daemons before we have cleaned up. Linux ends
+    # them with us in any case, and elsewhere Ray relies on the group for that.
+    launch = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
+    with (
+        overrides.environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}),
+        overrides.attribute(services, "ConsolePopen", launch),
+    ):
         init("local", **options)
 
 

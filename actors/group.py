@@ -28,7 +28,7 @@ def actor_group(
     """Start the actors on the connected cluster. They load while the caller goes on.
 
     A caller that is about to disconnect need not `release` them, since that frees them too. It
-    also spares a long wait on a cluster that the same signal has already stopped.
+    also spares a long wait on a joined cluster that the same signal has already stopped.
     """
     parcel = Packer().pack(problem)
     with reserved(problem, release=release) as (layout, bundles):

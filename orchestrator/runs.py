@@ -1,9 +1,7 @@
 """One tracked run: on Ray actors, in this process, or as DDP on Ray Train."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -139,11 +137,13 @@ def _on_ray_train(problem: Problem, session: Session) -> tuple[Began, Iterable[E
     session.connect()
     with placement.reserved(problem) as (layout, _):  # Train itself would wait for ever
         desk = Desk.open()
+        session.callback(desk.close)
     session.display.stage("Starting Ray Train")
-    served = desk.serve(ddp.training_job(problem, layout, desk), threading.Event())
 
     def messages() -> Iterator[Any]:
-        for message in session.enter_context(closing(served)):
+        for message in desk.serve(ddp.training_job(problem, layout, desk)):
+            if isinstance(message, Exception):
+                raise message
             if isinstance(message, Warned):
                 log.warning("%s", message.text)
             else:

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -78,6 +77,7 @@ class Driver:
         division = self._division = Division(capacity, wanted, self._search.at_once, largest)
         at_once, layouts = division.plan(points)
         desk = self._desk = Desk.open()
+        session.callback(desk.close)
 
         tracker, folder = session.tracker, Folder(session.results, space.name, stem)
         self._record = SweepRecord(space, self._mode, folder, tracker)
@@ -99,16 +99,16 @@ class Driver:
         display, total = self._session.display, self._search.most
         display.count(done := 0, total)
         job, due = partial(self._tuning, self._session.verbose), 0.0
-        with closing(self._desk.serve(job, self._tuning.stop)) as messages:
-            for message in messages:
-                if trial := self._ledger.take(*message):
-                    display.count(done := done + 1, total)
-                    display.say(table.trial_line(trial, self._space.metric))
-                    if (now := time.monotonic()) > due:
-                        self._record.write("running", self._ledger.trials)
-                        due = now + (time.monotonic() - now) / WRITING_SHARE
+        for message in self._desk.serve(job):
+            if trial := self._ledger.take(*message):
+                display.count(done := done + 1, total)
+                display.say(table.trial_line(trial, self._space.metric))
+                if (now := time.monotonic()) > due:
+                    self._record.write("running", self._ledger.trials)
+                    due = now + (time.monotonic() - now) / WRITING_SHARE
 
     def close(self, status: str) -> Sweep:
+        self._tuning.stop.set()
         self._ledger.close("stopped" if status == "finished" else "interrupted")
         self._record.write(status, self._ledger.trials)  # the folder never waits for MLflow
         self._session.tracker.flush()  # gives every run its id
