@@ -1,4 +1,4 @@
-"""The expressions of Zhu et al. 2022, and estimators for their constants. See docs/theory.md."""
+"""The bounds of Zhu et al. 2022 and of Ma & Zhou 2020, and their constants."""
 
 from dsgd.theory.bounds import (
     Consensus,
@@ -14,10 +14,12 @@ from dsgd.theory.bounds import (
     theorem4,
 )
 from dsgd.theory.constants import holder_fit, phi, risk, spread
+from dsgd.theory.incoherence import Incoherence, quadratics_minimizer
 
 __all__ = [
     "Consensus",
     "Constants",
+    "Incoherence",
     "corollary2",
     "corollary5",
     "corollary5_h",
@@ -27,6 +29,7 @@ __all__ = [
     "lemma3",
     "lemma3_tight",
     "phi",
+    "quadratics_minimizer",
     "risk",
     "spread",
     "theorem1",
