@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def pytest_configure(config):
         MLFLOW_DISABLE_TELEMETRY="true",
         CUDA_VISIBLE_DEVICES="",
     )
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FORCE_COLOR", "SSH_CONNECTION"):
         os.environ.pop(name, None)
 
