@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -121,7 +122,8 @@ def sweep(
         with stdout_reserved(json):
             done = sweeps.start(loaded, sweeps.stem_of(space), results, True, verbose)
     except Interrupted as interruption:
-        _report_sweep(interruption.sweep, json)
+        with suppress(BrokenPipeError, SystemExit):  # Ctrl-C also ends a pipe's reader
+            _report_sweep(interruption.sweep, json)
         raise
     return _report_sweep(done, json)
 
