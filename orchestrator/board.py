@@ -7,7 +7,7 @@ from typing import Any
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from tune_spaces.dimensions import is_number, shown
+from tune_spaces.dimensions import as_cells
 
 
 class Board:
@@ -17,8 +17,7 @@ class Board:
 
     def describe(self, trial: str, params: Mapping[str, Any], metric: str) -> None:
         """The HParams view has a row for each trial, with the mean over its runs."""
-        values = {key: v if is_number(v) else shown(v) for key, v in params.items()}
-        self._writer._get_file_writer().add_summary(hparams_pb(values, trial))
+        self._writer._get_file_writer().add_summary(hparams_pb(as_cells(params), trial))
         self._ranked_by = metric
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:

@@ -15,13 +15,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from dsgd import Experiment, InputError, lookup
 from dsgd.errors import suggest
-from dsgd.settings.experiment import merged
+from dsgd.settings.experiment import KEYS, merged
 from dsgd.settings.section import Section
 from tune_spaces import SHIPPED, SearchSpace
 from tune_spaces.dimensions import KINDS
 from tune_spaces.overrides import overridden
-
-RULES = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
 
 
 def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Experiment:
@@ -99,7 +97,7 @@ def _read(path: Path) -> Mapping[str, Any]:
 def _override(word: str) -> Mapping[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
     text = re.sub(rf"^{{({'|'.join(KINDS)}):\[", r"{\1: [", text)  # a shell makes the space costly
-    rule = RULES.get(key) or RULES.get(f"{key}.name")
+    rule = KEYS.get(key) or KEYS.get(f"{key}.name")
     verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
     if verbatim and not text.startswith("{"):
         return {key: _escaped(text)}

@@ -19,8 +19,8 @@ RANGES = ("uniform", "loguniform", "randint")
 KINDS = LISTS + RANGES
 ELSEWHERE = {"grid_search": "grid", "values": "grid", "min": "uniform", "max": "uniform"}
 """Other tools' words for them."""
-RULES = {key: (f.metadata["rule"], f.default_factory()) for key, f in Experiment.leaves()}
-"""Each setting's rule and default."""
+MAPPINGS = {key for key, field in Experiment.leaves() if isinstance(field.default_factory(), dict)}
+"""Settings such as model.args, whose own entries may have any name."""
 FEW = 64
 """Up to this many whole numbers are all checked, and of more only the ends."""
 
@@ -92,6 +92,11 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def as_cells(params: Mapping[str, Any]) -> dict[str, Any]:
+    """For a table: numbers as they are, and the rest as typed."""
+    return {key: value if is_number(value) else shown(value) for key, value in params.items()}
+
+
 def short_keys(keys: Iterable[str]) -> dict[str, str]:
     """Each key's last word, where that is enough to tell them apart."""
     short = {key: key.removesuffix(".name").rpartition(".")[2] for key in keys}
@@ -104,8 +109,7 @@ def is_dimension(key: str, value: Any) -> bool:
     owner, _, last = key.rpartition(".")
     if isinstance(value, Mapping) and len(value) == 1:
         return is_dimension(f"{key}.{next(iter(value))}", next(iter(value.values())))
-    holds_names = owner in RULES and isinstance(RULES[owner][1], dict)  # as model.args does
-    return last in KINDS and isinstance(value, list | tuple) and not holds_names
+    return last in KINDS and isinstance(value, list | tuple) and owner not in MAPPINGS
 
 
 def read_dimensions(space: Any) -> dict[str, Dimension]:
@@ -141,7 +145,7 @@ def _distinct(key: str, dimension: Dimension) -> Dimension:
     values: dict[str, Any] = {}
     for value in dimension.values:
         with suppress(KeyError, Mismatch, InputError):  # a bad value is reported with its point
-            clean = RULES[key][0].clean(value)
+            clean = KEYS[key].clean(value)
             spelled = isinstance(clean, str) and lookup.spelling(clean) == lookup.spelling(
                 str(value)
             )

@@ -145,4 +145,5 @@ def _merge(tree: dict[str, Any], changes: Mapping[str, Any]) -> None:
             tree[key] = {} if isinstance(value, Mapping) else value
 
 
-KEYS = {key for key, _ in Experiment.leaves()}
+KEYS = {key: field.metadata["rule"] for key, field in Experiment.leaves()}
+"""Each dotted key, with its rule."""

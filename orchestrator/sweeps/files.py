@@ -11,7 +11,7 @@ from orchestrator.config import as_yaml
 from orchestrator.folder import Folder
 from orchestrator.sweeps.ranking import Interval, Ranking
 from orchestrator.sweeps.results import Sweep, Trial
-from tune_spaces.dimensions import is_number, shown
+from tune_spaces.dimensions import as_cells
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -27,7 +27,7 @@ def trial_rows(trials: Sequence[Trial], ranking: Ranking) -> list[dict[str, Any]
         if trial.number in ranks:
             score, difference = Interval.of(trial.scores), ranking.difference(trial)
             figures = [score.mean, score.half, difference.mean, difference.half]  # type: ignore[list-item]
-        values = {k: v if is_number(v) else shown(v) for k, v in trial.params.items()}
+        values = as_cells(trial.params)
         rows.append(
             {"rank": ranks.get(trial.number), "trial": trial.number, "status": trial.status}
             | {key: values.get(key) for key in keys}
