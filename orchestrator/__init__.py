@@ -4,12 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from orchestrator.reports import Report, report
     from orchestrator.runs import Run, baseline, run
     from orchestrator.sweeps import sweep
     from orchestrator.sweeps.results import Sweep, Trial
 
-__all__ = ["Run", "Sweep", "Trial", "baseline", "run", "sweep"]
-_MODULES = {"sweep": "sweeps", "Sweep": "sweeps.results", "Trial": "sweeps.results"}
+__all__ = ["Report", "Run", "Sweep", "Trial", "baseline", "report", "run", "sweep"]
+_MODULES = {
+    "sweep": "sweeps",
+    "Sweep": "sweeps.results",
+    "Trial": "sweeps.results",
+    "report": "reports",
+    "Report": "reports",
+}
 
 
 def __getattr__(name: str) -> Any:

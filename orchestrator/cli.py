@@ -12,7 +12,7 @@ import typer
 from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
 from dsgd.errors import ClusterError
-from orchestrator import sweeps, tables
+from orchestrator import reports, sweeps, tables
 from orchestrator.config import as_plain, load_experiment, load_space
 from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, results_folder, strict_json
@@ -146,6 +146,31 @@ def baseline(
     if dry_run:
         return _estimate(runs.centralized(experiment).override({"fast_path": False}), False, json)
     return _report(done, json)
+
+
+@app.command()
+def report(
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME ...", help="Runs, sweeps or studies in --results, or paths."),
+    ],
+    results: Results = Path("results"),
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.html",
+            help="[default: report.html in the one folder, or a new file in --results]",
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write one HTML page on runs, sweeps or studies, with each figure as PDF and CSV."""
+    done = reports.report(*names, results=results, output=output)
+    if json:
+        print(strict_json(vars(done)))
+    else:
+        paths = {name: path for name, path in vars(done).items() if path}
+        tables.print_facts({name: tables.shortest(path) for name, path in paths.items()})
 
 
 @app.command()

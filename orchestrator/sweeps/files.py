@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dsgd import lookup
@@ -63,11 +63,7 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
 
 def write_files(folder: Folder, sweep: Sweep, **facts: Any) -> None:
     if sweep.rows:
-        table = io.StringIO()
-        writer = csv.writer(table, lineterminator="\n")
-        writer.writerow(map(_as_text, sweep.rows[0]))
-        writer.writerows(map(_as_text, row.values()) for row in sweep.rows)
-        folder.write("trials.csv", table.getvalue().encode())
+        folder.write("trials.csv", as_csv([sweep.rows[0], *(row.values() for row in sweep.rows)]))
     if sweep.best:
         folder.write("best.yaml", as_yaml(sweep.best.experiment).encode())
     summary = as_json(sweep)
@@ -75,6 +71,12 @@ def write_files(folder: Folder, sweep: Sweep, **facts: Any) -> None:
     for trial in filter(None, [summary["best"], *summary["trials"]]):
         trial["folder"] = trial["folder"].name
     folder.write_summary({"kind": "sweep"} | summary | facts)
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    return table.getvalue().encode()
 
 
 def _as_text(cell: Any) -> Any:
