@@ -6,7 +6,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -19,6 +19,9 @@ from orchestrator.tables import counted
 BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#8a8f98"
 MAX_LABELLED = 64
 MAX_EDGES = 20_000
+MAX_VECTOR_EDGES = 2_500
+BEND = 0.18
+"""Curved edges keep a torus's wraparound from hiding behind its rows."""
 
 
 def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None:
@@ -26,7 +29,12 @@ def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None
     graph, spectrum = figure.subplots(1, 2)
     title = f"{name}, {counted(topology.workers, 'worker')}: spectral gap {gap:.4g}"
     figure.suptitle(title, parse_math=False)
-    _draw_graph(graph, topology, name)
+    edges, directed, total = edges_of(topology.dense())
+    draw_graph(graph, topology.workers, edges, directed, name, BLUE)
+    caption = "Arrows point the way that weights travel" if directed else ""
+    if len(edges) < total:
+        caption = f"{len(edges):,} of {total:,} edges"
+    graph.set_title(caption, fontsize=9, color=GREY, y=-0.06)
     _draw_spectrum(spectrum, topology)
     try:
         figure.savefig(path, dpi=150, format=path.suffix[1:] or "png")
@@ -34,41 +42,68 @@ def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None
         raise InputError(f"--picture: cannot write {path}: {error}.") from error
 
 
-def _draw_graph(axes: Axes, topology: Topology, name: str) -> None:
-    workers, matrix = topology.workers, topology.dense()
+def edges_of(matrix: np.ndarray) -> tuple[np.ndarray, bool, int]:
+    """(sender, reader) pairs to draw, whether they are directed, and how many the graph has."""
     directed = not np.array_equal(matrix, matrix.T)
-    adjacent = (matrix > 0) & ~np.eye(workers, dtype=bool)
-    edges = np.argwhere(adjacent.T if directed else np.triu(adjacent))  # (sender, reader)
-    points = _positions(workers, name)
-    caption = "Arrows point the way that weights travel" if directed else ""
-    if len(edges) > MAX_EDGES:
-        caption = f"{MAX_EDGES:,} of {len(edges):,} edges"
-        edges = edges[np.random.default_rng(0).choice(len(edges), MAX_EDGES, replace=False)]
+    adjacent = (matrix > 0) & ~np.eye(len(matrix), dtype=bool)
+    edges = np.argwhere(adjacent.T if directed else np.triu(adjacent))
+    if (total := len(edges)) > MAX_EDGES:
+        edges = edges[np.random.default_rng(0).choice(total, MAX_EDGES, replace=False)]
+    return edges, directed, total
 
+
+def draw_graph(
+    axes: Axes,
+    workers: int,
+    edges: np.ndarray,
+    directed: bool,
+    name: str,
+    colour: str,
+    small: bool = False,
+) -> None:
+    """A `small` picture, one of several across a page, does not number its nodes."""
+    points = _positions(workers, name)
     area = float(np.clip(9000 / workers, 2, 330))
     alpha = float(np.clip(4 * workers / max(len(edges), 1), 0.05, 1))
-    if workers <= MAX_LABELLED:
+    if workers <= MAX_LABELLED and not small:
         graph = nx.empty_graph(workers, nx.DiGraph if directed else nx.Graph)
         graph.add_edges_from(edges.tolist())
-        # Curved edges keep a torus's wraparound from hiding behind its rows.
-        curved = {"arrows": True, "connectionstyle": "arc3,rad=0.18"} if name == "torus" else {}
+        curved = {"arrows": True, "connectionstyle": f"arc3,rad={BEND}"} if name == "torus" else {}
         nx.draw_networkx(
             graph,
             dict(enumerate(points)),
             ax=axes,
             node_size=area,
-            node_color=BLUE,
+            node_color=colour,
             font_color="white",
             font_size=9 if workers <= 32 else 6.5,
             edge_color=to_hex((GREY, alpha), keep_alpha=True),
             **curved,
         )
     else:
-        axes.add_collection(LineCollection(list(points[edges]), color=GREY, alpha=alpha, lw=0.4))
-        axes.scatter(points[:, 0], points[:, 1], s=area / 3, color=BLUE, zorder=2, linewidths=0)
-    axes.set_title(caption, fontsize=9, color=GREY, y=-0.06)
+        _draw_edges(axes, points[edges], directed and workers <= MAX_LABELLED, name, alpha)
+        size = area / (14 if small else 3)
+        axes.scatter(points[:, 0], points[:, 1], s=size, color=colour, zorder=3, linewidths=0)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
+
+
+def _draw_edges(axes: Axes, ends: np.ndarray, arrows: bool, name: str, alpha: float) -> None:
+    """All at once, which is much quicker than networkx's patch for each."""
+    starts, spans = ends[:, 0], ends[:, 1] - ends[:, 0]
+    if name == "torus":
+        along = np.linspace(0, 1, 13)[:, None]
+        aside = 2 * BEND * along * (1 - along) * (spans[:, ::-1] * [1, -1])[:, None]
+        ends = starts[:, None] + along * spans[:, None] + aside
+    lines = LineCollection(list(ends), color=GREY, alpha=alpha, lw=0.5)
+    lines.set_rasterized(len(ends) > MAX_VECTOR_EDGES)
+    axes.add_collection(lines)
+    if arrows:
+        lengths = np.linalg.norm(spans, axis=1, keepdims=True)
+        middles, ways = starts + 0.62 * spans, spans / lengths * np.ptp(starts) * 0.035
+        wings = ways[:, ::-1] * [0.3, -0.3]
+        heads = np.stack([middles, middles - ways + wings, middles - ways - wings], axis=1)
+        axes.add_collection(PolyCollection(list(heads), color=GREY, alpha=alpha, lw=0))
 
 
 def _positions(workers: int, name: str) -> np.ndarray:

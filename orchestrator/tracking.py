@@ -6,7 +6,7 @@ import platform
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -177,15 +177,30 @@ class Tracker:
                     run.send(self._client)
                 except Exception as error:
                     run.retry_at = time.monotonic() + RETRY_SECONDS
-                    if type(error) not in self._warned:
-                        self._warned.add(type(error))
-                        reason = store.redacted(error)
-                        log.warning("MLflow failed; the run folder has everything. %s", reason)
+                    self._warn(error)
                     if not self._answers():  # or else the fault is this run's own
                         return False
                 if run.is_complete:
                     self._runs.remove(run)
         return True
+
+    def attach(self, run: TrackedRun, paths: Iterable[Path]) -> None:
+        """Add files and folders to a run, unless MLflow failed to take it. Works after closing."""
+        if run.run_id is None or not run.is_complete:
+            return
+        try:
+            for path in paths:
+                if path.is_dir():
+                    self._client.log_artifacts(run.run_id, str(path), path.name)
+                else:
+                    self._client.log_artifact(run.run_id, str(path))
+        except Exception as error:
+            self._warn(error)
+
+    def _warn(self, error: Exception) -> None:
+        if type(error) not in self._warned:
+            self._warned.add(type(error))
+            log.warning("MLflow failed; the run folder has everything. %s", store.redacted(error))
 
     def _keep_sending(self) -> None:
         pause = SEND_SECONDS

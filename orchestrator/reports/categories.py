@@ -50,7 +50,7 @@ def fill_categories(
         if max(map(len, words), default=0) <= room:
             axes.set_xticks(range(len(shown)), [wrapped(value, room) for value in shown])
         else:
-            slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+            slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
             axes.set_xticks(range(len(shown)), [wrapped(value, 24) for value in shown], **slanted)
 
     legend = [(key(look, not markers, markers), name) for name, look in hues.items() if hue]

@@ -110,7 +110,7 @@ def draw_bars(
     """Markers at the means, and their intervals."""
     ends = np.column_stack([low, high, np.full(np.shape(x), np.nan)])
     axes.plot(np.repeat(x, 3), ends.ravel(), color=look.colour, lw=0.8, marker="_", ms=3, mew=0.8)
-    axes.plot(x, mean, linestyle="", marker=look.marker, color=look.colour, zorder=3)
+    axes.plot(x, mean, linestyle="", color=look.colour, zorder=3, **look.marking)
 
 
 def _draw_line(
@@ -119,6 +119,7 @@ def _draw_line(
     mean = _visible(rows["mean"], log)
     low, high = (np.where(np.isnan(mean), np.nan, rows[end]) for end in ("ci95_low", "ci95_high"))
     axes.plot(x, mean, color=look.colour, linestyle=look.dash)
+    axes.update_datalim(np.column_stack([x, x]), updatey=False)  # also where no mean shows
     if markers or np.isfinite(mean).sum() == 1:
         draw_bars(axes, x, mean, low, high, look)
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from dsgd.statistics import margin, mean_and_error
 from orchestrator.tables import counted
@@ -65,3 +66,10 @@ def explained(caption: str, table: pd.DataFrame, log: bool, mark: str) -> str:
     if lost := int(table["not_finite"].sum()):
         notes.append(f"× on the top edge: no mean, for {counted(lost, 'non-finite value')}.")
     return " ".join([caption, *notes]).strip()
+
+
+def spans_decades(values: ArrayLike) -> bool:
+    """Whether they are better seen on a logarithmic axis."""
+    numbers = np.asarray(values, float)
+    numbers = numbers[np.isfinite(numbers)]
+    return bool(len(numbers) and 0 < 10 * numbers.min() < numbers.max())

@@ -114,8 +114,8 @@ def add_legend(figure: Figure, entries: Sequence[Entry], title: str | None = Non
 
 def key(look: Look, line: bool, marker: bool) -> Line2D:
     """What stands for a hue in the legend."""
-    dash, shape = look.dash if line else "", look.marker if marker else ""
-    return Line2D([], [], color=look.colour, linestyle=dash, marker=shape)
+    dash: Any = look.dash if line else ""
+    return Line2D([], [], color=look.colour, linestyle=dash, **(look.marking if marker else {}))
 
 
 def split(table: pd.DataFrame, column: str | None) -> Iterator[tuple[Any, pd.DataFrame]]:

@@ -58,7 +58,7 @@ class StoredRun:
         with reading(path):
             if not path.is_file() or not path.stat().st_size:
                 return pd.DataFrame()
-            return pd.read_csv(path, float_precision="round_trip")
+            return pd.read_csv(path)
 
 
 def stored_runs(folder: Path) -> list[StoredRun]:

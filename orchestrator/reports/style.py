@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -69,9 +69,16 @@ class Look:
     colour: str
     dash: Any
     marker: str
+    hollow: bool = False
+    """For markers that may lie on one another."""
+
+    @property
+    def marking(self) -> dict[str, Any]:
+        outline = {"markerfacecolor": "none", "markersize": 5.5, "markeredgewidth": 0.9}
+        return {"marker": self.marker} | (outline if self.hollow else {})
 
 
-def looks(labels: Sequence[Any]) -> dict[Any, Look]:
+def looks(labels: Sequence[Any], known: Mapping[Any, Look] | None = None) -> dict[Any, Look]:
     """A label that names a topology or a sampling scheme has its colour. Repeats differ in dash."""
     options = ([_named(label, family) for label in labels] for family in (TOPOLOGIES, SAMPLINGS))
     named = max(options, key=lambda colours: len(set(colours) - {None}))
@@ -84,7 +91,7 @@ def looks(labels: Sequence[Any]) -> dict[Any, Look]:
         colour = fixed or next(free)
         found[label] = Look(colour, DASHES[uses[colour] % len(DASHES)], marker)
         uses[colour] += 1
-    return found
+    return found | dict(known or {})
 
 
 def is_built_in(label: Any) -> bool:

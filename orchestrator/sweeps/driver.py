@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from dsgd.data.cache import DataCache
 from dsgd.preparation import prepare
 from orchestrator.display import Display
 from orchestrator.folder import Folder
+from orchestrator.reports import report
 from orchestrator.session import Session
 from orchestrator.sweeps import table
 from orchestrator.sweeps.checks import checked_problems, mode_of, said_once
@@ -48,17 +50,23 @@ def run_sweep(
     verbose: bool,
 ) -> Sweep:
     session = Session(points[0].experiment, space.name, results, Display(progress), verbose)
-    with session, said_once():
-        session.begin()
-        driver = Driver(space, points, stem, session)
-        try:
-            driver.run()
-        except KeyboardInterrupt:
-            raise Interrupted(driver.close("interrupted")) from None
-        except Exception:
-            driver.close("failed")
-            raise
-        return driver.close("finished")
+    with ThreadPoolExecutor(1) as thread:
+        with session, said_once():
+            session.begin()
+            driver, status = Driver(space, points, stem, session), "finished"
+            try:
+                driver.run()
+            except KeyboardInterrupt:
+                status = "interrupted"
+            except Exception:
+                driver.close("failed")
+                raise
+            sweep = driver.close(status)
+            drawing = thread.submit(report, sweep.folder)  # while Ray shuts down
+        sweep = driver.record.with_report(sweep, drawing)
+    if status == "interrupted":
+        raise Interrupted(sweep)
+    return sweep
 
 
 class Driver:
@@ -80,12 +88,12 @@ class Driver:
         session.callback(desk.close)
 
         tracker, folder = session.tracker, Folder(session.results, space.name, stem)
-        self._record = SweepRecord(space, self._mode, folder, tracker)
+        self.record = SweepRecord(space, self._mode, folder, tracker)
         self._ledger = Ledger(
             space,
             folder.path,
             tracker,
-            self._record.tracked,
+            self.record.tracked,
             desk,
             lambda experiment: division.sharing(prepare(experiment, cache)),
         )
@@ -104,13 +112,13 @@ class Driver:
                 display.count(done := done + 1, total)
                 display.say(table.trial_line(trial, self._space.metric))
                 if (now := time.monotonic()) > due:
-                    self._record.write("running", self._ledger.trials)
+                    self.record.write("running", self._ledger.trials)
                     due = now + (time.monotonic() - now) / WRITING_SHARE
 
     def close(self, status: str) -> Sweep:
         self._tuning.stop.set()
         self._ledger.close("stopped" if status == "finished" else "interrupted")
-        self._record.write(status, self._ledger.trials)  # the folder never waits for MLflow
+        self.record.write(status, self._ledger.trials)  # the folder never waits for MLflow
         self._session.tracker.flush()  # gives every run its id
         trials, notes = self._ledger.trials, []
         if self._tuning.out_of_time or status != "finished":
@@ -118,14 +126,14 @@ class Driver:
                 f"{ENDINGS[status]} when {len(trials)} of {self._search.most} trials had begun."
             )
         if status == "failed":
-            log.info("Sweep failed. Its trials so far are in %s", self._record.folder.path)
-        return self._record.close(status, trials, notes)
+            log.info("Sweep failed. Its trials so far are in %s", self.record.folder.path)
+        return self.record.close(status, trials, notes)
 
     def _configure(self, number: int, point: Point) -> dict[str, Any]:
         """What Tune gives the trial."""
         self._ledger.add(number, point)
         return {
-            "sweep": self._record.folder.path.name,
+            "sweep": self.record.folder.path.name,
             "desk": self._desk.name,
             "trial": number,
             "seeds": list(self._space.trial_seeds),

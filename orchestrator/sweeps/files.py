@@ -53,7 +53,7 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
         keys = ("number", "status", "mlflow_run_ids", "metrics", "scores", "folder", "error")
         return {"params": lookup.plain(trial.params)} | {key: getattr(trial, key) for key in keys}
 
-    keys = ("status", "folder", "mlflow_run_id", "metric", "notes", "comparison")
+    keys = ("status", "folder", "mlflow_run_id", "metric", "notes", "comparison", "report")
     return {key: getattr(sweep, key) for key in keys} | {
         "best": sweep.best and described(sweep.best),
         "leaders": [trial.number for trial in sweep.leaders],
@@ -67,7 +67,7 @@ def write_files(folder: Folder, sweep: Sweep, **facts: Any) -> None:
     if sweep.best:
         folder.write("best.yaml", as_yaml(sweep.best.experiment).encode())
     summary = as_json(sweep)
-    del summary["folder"]  # it may be moved
+    del summary["folder"], summary["report"]  # they may be moved
     for trial in filter(None, [summary["best"], *summary["trials"]]):
         trial["folder"] = trial["folder"].name
     folder.write_summary({"kind": "sweep"} | summary | facts)

@@ -1,17 +1,24 @@
 """The one writer of a sweep's own results: its folder's files, and its parent run in MLflow."""
 
+import logging
 from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 
 from orchestrator import store
 from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder
 from orchestrator.record import start_tracking
+from orchestrator.reports import Report
 from orchestrator.sweeps.files import trial_rows, write_files
 from orchestrator.sweeps.ranking import Ranking
 from orchestrator.sweeps.results import Sweep, Trial
+from orchestrator.tables import command
 from orchestrator.tracking import Tracker, library_versions
 from orchestrator.ui import mlflow_address
 from tune_spaces import SearchSpace
+
+log = logging.getLogger(__name__)
 
 MAX_COMPARED = 12
 
@@ -55,6 +62,17 @@ class SweepRecord:
             tags["dsgd.comparison"] = page
         self.tracked.finish(status, lambda: self.folder.path, tags)
         return sweep
+
+    def with_report(self, sweep: Sweep, drawing: Future[Report]) -> Sweep:
+        """Waits for the report and logs it. The sweep does not depend on its success."""
+        try:
+            done = drawing.result()
+        except Exception as error:
+            retry = command("report", sweep.folder.name, results=sweep.folder.parent)
+            log.warning("The report failed (%r). The results are safe; try: %s", error, retry)
+            return sweep
+        self._tracker.attach(self.tracked, filter(None, vars(done).values()))
+        return replace(sweep, report=done.report)
 
     def _page(self, leaders: Sequence[Trial]) -> str | None:
         firsts = (trial.mlflow_run_ids[0] for trial in leaders[:MAX_COMPARED])

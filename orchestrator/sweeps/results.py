@@ -47,6 +47,8 @@ class Sweep:
     """The MLflow page that compares the leaders' first seeds."""
     rows: list[dict[str, Any]] = field(repr=False)
     """Those of trials.csv. `pandas.DataFrame` takes it."""
+    report: Path | None = None
+    """The HTML page in its folder. None if it could not be written."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -38,7 +38,7 @@ def headline(space: SearchSpace, trials: int, at_once: int, layouts: Sequence["L
 def trial_line(trial: Trial, metric: str) -> str:
     outcome = trial.status
     if trial.status == "finished":
-        outcome = f"{metric} {_interval(metric, Interval.of(trial.scores))}"
+        outcome = f"{metric} {interval_text(metric, Interval.of(trial.scores))}"
     cause = f"\n{'':11}{cause_of(trial.error)}" if trial.error else ""
     return (
         f"trial {trial.number:>3}  {outcome:<{len(metric) + 17}}  {labelled(trial.params)}{cause}"
@@ -51,6 +51,8 @@ def print_sweep(sweep: Sweep) -> None:
     for note in sweep.notes:
         stdout.print(note)
     facts, results = {"folder": shortest(sweep.folder)}, sweep.folder.parent
+    if sweep.report:
+        facts["report"] = shortest(sweep.report)
     if failed := [trial for trial in sweep.trials if trial.error]:
         facts["first error"] = shortest(failed[0].folder / "error.txt")
     if sweep.best:
@@ -86,7 +88,7 @@ def _print_leaders(sweep: Sweep) -> None:
     for trial in leaders:
         table.add_row(
             *(shown(trial.params[key]) if key in trial.params else "" for key in keys),
-            _interval(metric, Interval.of(trial.scores)),
+            interval_text(metric, Interval.of(trial.scores)),
             *(
                 _figure(name, trial.metrics[name]) if name in trial.metrics else ""
                 for name in beside
@@ -96,7 +98,7 @@ def _print_leaders(sweep: Sweep) -> None:
     stdout.print(table, crop=False)  # wider than the screen rather than with words cut in two
 
 
-def _interval(name: str, interval: Interval) -> str:
+def interval_text(name: str, interval: Interval) -> str:
     half = "" if math.isnan(interval.half) else f" ± {_figure(name, interval.half, 2)}"
     return _figure(name, interval.mean, 4) + half
 
