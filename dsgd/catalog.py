@@ -8,6 +8,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "resnet18": "dsgd.models.resnet:resnet18",
         "resnet20": "dsgd.models.resnet:resnet20",
         "vgg11": "dsgd.models.vgg:vgg11",
+        "quadratics": "dsgd.synthetic.quadratics:Quadratic",
+        "phase_retrieval": "dsgd.synthetic.phase_retrieval:PhaseRetrieval",
     },
     "data": {
         "digits": "dsgd.data.built_in:digits",
@@ -16,6 +18,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "cifar10": "dsgd.data.built_in:cifar10",
         "cifar100": "dsgd.data.built_in:cifar100",
         "tiny_imagenet": "dsgd.data.built_in:tiny_imagenet",
+        "quadratics": "dsgd.synthetic.quadratics:data",
+        "phase_retrieval": "dsgd.synthetic.phase_retrieval:data",
     },
     "topology": {
         "complete": "dsgd.topology.graphs:complete",
@@ -36,6 +40,11 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "loss": {
         "cross_entropy": "dsgd.losses:cross_entropy",
         "mse": "dsgd.losses:mse",
+        "half_squares": "dsgd.losses:half_squares",
+        "amplitude": "dsgd.losses:amplitude",
     },
     "metrics": {},
 }
+
+GENERATED = {"quadratics": "half_squares", "phase_retrieval": "amplitude"}
+"""The problems that are drawn from the seed, each with its loss. Its model has its name."""

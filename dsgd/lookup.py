@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import traceback
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,15 @@ def plain(settings: Any) -> Any:
         return describe(value) if callable(value) else str(value)
 
     return json.loads(json.dumps(settings, default=stand_in))
+
+
+def identity(settings: Any) -> Hashable:
+    """Equal for equal settings. Functions, arrays and other objects equal only themselves."""
+    if isinstance(settings, Mapping):
+        return frozenset((key, identity(value)) for key, value in settings.items())
+    if isinstance(settings, list | tuple):
+        return tuple(map(identity, settings))
+    return repr(settings) if isinstance(settings, str | int | float | None) else id(settings)
 
 
 def resolve(kind: str, source: Source) -> Callable[..., Any]:

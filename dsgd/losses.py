@@ -21,6 +21,16 @@ def mse(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return functional.mse_loss(output, target, reduction=reduction)
 
 
+def half_squares(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """½‖output − target‖² of each example."""
+    return _reduced(mse(output, target, "none").reshape(len(output), -1).sum(1) / 2, reduction)
+
+
+def amplitude(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """½(‖output‖ − target)² of each example. At an output of 0, its gradient is 0."""
+    return half_squares(output.reshape(len(output), -1).norm(dim=1), target, reduction)
+
+
 def predictions(output: Tensor, target: Tensor) -> Tensor:
     """The predicted classes, in the target's shape."""
     if _is_one_logit(output, target):
@@ -35,6 +45,10 @@ def class_count(output: Tensor, target: Tensor) -> int:
 def classes_second(output: Tensor, target: Tensor) -> Tensor:
     """Sequence models put the classes last, and torch expects them second."""
     return output.movedim(-1, 1) if output.shape[:-1] == target.shape else output
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses if reduction == "none" else getattr(losses, reduction)()
 
 
 def _is_one_logit(output: Tensor, target: Tensor) -> bool:

@@ -22,6 +22,7 @@ _CLASS_LOSSES = {
 }
 _VALUE_LOSSES = {
     *(losses.mse, functional.mse_loss, functional.l1_loss, nn.MSELoss, nn.L1Loss),
+    *(losses.half_squares, losses.amplitude),
     *(functional.huber_loss, functional.smooth_l1_loss, nn.HuberLoss, nn.SmoothL1Loss),
 }
 
@@ -74,7 +75,7 @@ class Objective:
     @property
     def is_built_in(self) -> bool:
         """Then an example's loss does not depend on the rest of its batch."""
-        return self.loss in (losses.cross_entropy, losses.mse)
+        return getattr(self.loss, "__module__", None) == losses.__name__
 
     def example_losses(self, outputs: Tree, targets: Tree) -> Tensor:
         """One loss for each example: the mean over its labelled positions, if it has several."""

@@ -10,20 +10,24 @@ import torch
 from torch import nn
 
 from dsgd import lookup, randomness
+from dsgd.catalog import GENERATED
 from dsgd.control.checks import check_control
 from dsgd.control.pilot import pilot_steps
 from dsgd.data.batches import Batches, InputFormat
 from dsgd.data.cache import DataCache
 from dsgd.data.examples import Examples
 from dsgd.data.partition import partition
+from dsgd.data.pieces import cut_pieces
 from dsgd.errors import InputError
 from dsgd.models.network import Network
 from dsgd.objective import Objective
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
-from dsgd.settings import Experiment, TopologySettings
+from dsgd.settings import Experiment, ModelSettings, TopologySettings
 from dsgd.stability.layers import last_layer, named_layer
 from dsgd.stability.pairs import draw_pairs
+from dsgd.starts import choose_starts
+from dsgd.theory.curvature import check_measurable
 from dsgd.topology import Topology, build_topology
 from dsgd.trial import check_replayable, tried
 
@@ -32,10 +36,13 @@ log = logging.getLogger(__name__)
 
 def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     """Raises `InputError` for whatever would stop the run at its first step."""
+    experiment = _implied(experiment)
     seed, data = experiment.seed, experiment.data
     topology = build_topology(experiment)
     algorithm = _build_algorithm(experiment)
     if getattr(algorithm, "ignores_topology", False):
+        if experiment.independent:
+            raise InputError("independent: this algorithm averages over all workers. Use awc.")
         if experiment.topology.name not in ("complete", TopologySettings().name):
             log.info("This algorithm averages over all workers, so the topology has no effect.")
         experiment = experiment.override({"topology": "complete", "topology.args": {}})
@@ -45,10 +52,14 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     loaded = (cache or DataCache()).load(experiment)
     splits, task, train = loaded.splits, loaded.task, loaded.splits["train"]
     shards = partition(data.partition, len(train), experiment.workers, seed)
+    pieces = cut_pieces(experiment, shards, train, task)
+    if experiment.independent and min(map(len, splits.values())) < experiment.workers:
+        raise InputError("independent: each repeat needs a held-out example. Use fewer workers.")
     objective = Objective.build(experiment, task)
 
     shape = train.inputs.shape[1:] if isinstance(train.inputs, np.ndarray) else None
-    network = Network(partial(_build_module, experiment, shape, task.outputs))
+    build = partial(_build_module, experiment, shape, task.outputs)
+    network = Network(build)
     with randomness.seeded(seed, Purpose.FORWARD):
         if shape is None or (not loaded.images and _takes_token_ids(network, train, experiment)):
             form = InputFormat(token_ids=True)
@@ -58,17 +69,34 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
             form = InputFormat()
         experiment = _completed(experiment, splits)
         problem = Problem(
-            experiment, splits, form, task, shards, network, objective, topology, algorithm
+            experiment, splits, form, task, shards, pieces, network, objective, topology, algorithm
         )
         problem = tried(problem)
+    problem = replace(problem, solutions=loaded.solutions, starts=choose_starts(problem, build))
+    if experiment.eval.incoherence:
+        check_measurable(problem)
     if experiment.stability.twins:
         evaluated = evaluation_order(experiment, splits["val"])[: experiment.eval.max_examples]
-        problem = replace(problem, pairs=draw_pairs(experiment, splits, shards, evaluated))
+        problem = replace(problem, pairs=draw_pairs(experiment, splits, pieces, evaluated))
         problem = _with_layer(problem)
     if problem.pairs or pilot_steps(experiment):
         check_replayable(problem)
     network.claim()
     return problem
+
+
+def _implied(experiment: Experiment) -> Experiment:
+    """With what a generated problem and independent repeats need in place of the defaults."""
+    changes: dict[str, Any] = {"topology": "disconnected"} if experiment.independent else {}
+    if (name := experiment.data.name) in GENERATED:
+        if experiment.model.name == ModelSettings().name:
+            changes["model"] = name
+        if experiment.loss == "auto":
+            changes["loss"] = GENERATED[str(name)]
+        if experiment.independent:
+            changes["data.partition"] = "contiguous"
+        changes["data.normalize"] = False
+    return experiment.override(changes) if changes else experiment
 
 
 def _build_algorithm(experiment: Experiment) -> Any:
@@ -80,13 +108,16 @@ def _build_algorithm(experiment: Experiment) -> Any:
 
 
 def _build_module(
-    experiment: Experiment, input_shape: tuple[int, ...] | None, classes: int | None
+    experiment: Experiment,
+    input_shape: tuple[int, ...] | None,
+    classes: int | None,
+    worker: int = 0,
 ) -> nn.Module:
     settings = experiment.model
     function = lookup.resolve("model", settings.name)
     known = {"input_shape": input_shape, "classes": classes}
     offered = {name: value for name, value in known.items() if value is not None}
-    with randomness.seeded(experiment.seed, Purpose.START):
+    with randomness.seeded(experiment.seed, Purpose.START, worker):
         module = lookup.call("model", function, settings.args, **offered)
     if not isinstance(module, nn.Module):
         raise InputError(

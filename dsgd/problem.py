@@ -1,6 +1,6 @@
 """An experiment with its data read and its parts built and checked: all that a cohort needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,16 @@ class Problem:
     input_format: InputFormat
     task: Task
     shards: list[np.ndarray]
+    pieces: list[np.ndarray]
+    """Each shard as its sampler sees it: [examples, 1], or [fixed batches, batch size]."""
     network: Network
     objective: Objective
     topology: Topology
     algorithm: Any
+    solutions: np.ndarray | None = None
+    """Of a generated problem, one for each repeat."""
+    starts: dict[str, np.ndarray] = field(default_factory=dict)
+    """The parameters in which the workers differ at first, as [workers, ...]."""
     pairs: Pairs | None = None
     """None without twins."""
     machine_share: float = 1.0

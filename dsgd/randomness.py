@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     REPLACEMENTS = 10
     GRADIENT_SAMPLE = 11
     COORDINATES = 12
+    DATA_START = 13
 
 
 def hashed(seed: int, purpose: Purpose, *counters: ArrayLike) -> NDArray[np.uint64]:
@@ -104,8 +105,8 @@ def repeatable_kernels() -> Iterator[None]:
 
 
 @contextmanager
-def seeded(seed: int, purpose: Purpose) -> Iterator[None]:
+def seeded(seed: int, purpose: Purpose, number: int = 0) -> Iterator[None]:
     """Run users' code that draws on the CPU, repeatably. Threads take turns."""
     with _SEEDING, preserved_globals():
-        seed_globals(seeds(seed, purpose)[0], torch.device("cpu"))
+        seed_globals(seeds(seed, purpose, number)[0], torch.device("cpu"))
         yield

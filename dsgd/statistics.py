@@ -16,9 +16,9 @@ def mean_and_error(values: ArrayLike) -> tuple[float, float]:
     return float(mean), float(error)
 
 
-def margin(error: float, count: int) -> float:
-    """Half the width of the 95% interval around a mean of `count` values, by Student's t."""
-    return float(stdtrit(count - 1, 0.975)) * error
+def margin(error: float, count: int, risk: float = 0.05) -> float:
+    """Half the width of the interval around a mean of `count` values, by Student's t."""
+    return float(stdtrit(count - 1, 1 - risk / 2)) * error
 
 
 def summarized(prefix: str, samples: dict[str, np.ndarray]) -> dict[str, float]:

@@ -32,7 +32,8 @@ def print_facts(facts: Mapping[str, str]) -> None:
 def print_run(run: "Run") -> None:
     metrics = run.metrics
     splits = [split for split in ("train", "val", "test") if f"{split}/loss" in metrics]
-    table = Table("consensus model", box=box.SIMPLE_HEAD, pad_edge=False)
+    scored = "mean of the repeats" if run.repeats else "consensus model"
+    table = Table(scored, box=box.SIMPLE_HEAD, pad_edge=False)
     for split in splits:
         table.add_column(split, justify="right")
     for name in (key.removeprefix("val/") for key in metrics if key.startswith("val/")):
@@ -56,6 +57,11 @@ def print_run(run: "Run") -> None:
             "spectral gap": f"{metrics['topology/spectral_gap']:.4g}",
             "gossip": f"{size(metrics['gossip/bytes'])} in {rounds}",
             **_control_facts(run),
+            **{
+                name.replace("/", " "): f"{value:.4g}"
+                for name, value in metrics.items()
+                if name.startswith(("solution/", "incoherence/"))
+            },
             "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
             "folder": shortest(run.folder),
             "compare runs": command("ui", results=run.folder.parent),

@@ -81,8 +81,8 @@ def mix(mixing, weights, update, rule):
 def batches_of(problem):
     """For each step, each worker's (inputs, targets)."""
     settings, take = problem.experiment, problem.batches("train").take
-    shards = dict(enumerate(problem.shards))
-    sampler = Sampler(shards, settings.data.sampling, settings.batch_size, settings.seed)
+    shards = dict(enumerate(problem.pieces))
+    sampler = Sampler(shards, settings)
     return ([take(rows) for rows in sampler.batch(step)] for step in range(settings.steps))
 
 

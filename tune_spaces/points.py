@@ -1,6 +1,5 @@
 """The points of a search space, each checked as an experiment."""
 
-import json
 import logging
 import math
 import random
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice, product, zip_longest
 from typing import Any
 
+from dsgd import lookup
 from dsgd.errors import InputError
 from dsgd.settings import Experiment
 from dsgd.settings.experiment import merged
@@ -128,7 +128,7 @@ def _drawn(
         for combination in product(*(full[key].values for key in order)):
             chosen = drawn | dict(zip(order, combination, strict=True))
             values = {key: chosen[key] for key in dimensions}
-            if (identity := json.dumps(values, default=id)) not in seen:  # a repeat adds nothing
+            if (identity := lookup.identity(values)) not in seen:  # a repeat adds nothing
                 seen.add(identity)
                 yield variant, values
 

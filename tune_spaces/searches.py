@@ -1,11 +1,11 @@
 """Where a sweep's next point comes from: a list, or Optuna."""
 
-import json
 import math
 from collections.abc import Sequence
 from itertools import cycle, islice, product
 from typing import TYPE_CHECKING, Any, Protocol
 
+from dsgd import lookup
 from tune_spaces.dimensions import Dimension
 from tune_spaces.points import Point, point_at
 from tune_spaces.space import MAX_TRIALS, SearchSpace
@@ -70,7 +70,7 @@ class OptunaSearch:
                 study.enqueue_trial(dict(zip(compared, indices, strict=True)))
         self._turns = cycle(space.arms)
         self._running: dict[int, optuna.Trial] = {}
-        self._tried: set[str] = set()
+        self._tried: set[object] = set()
 
     def ask(self, trial: int) -> Point | None:
         from optuna.trial import TrialState
@@ -86,7 +86,7 @@ class OptunaSearch:
             asked = study.ask()
             values = {key: _suggested(asked, key, d) for key, d in dimensions.items()}
             study.sampler = own
-            if (identity := json.dumps([variant, values], default=id)) not in self._tried:
+            if (identity := lookup.identity([variant, values])) not in self._tried:
                 self._tried.add(identity)
                 self._running[trial] = asked
                 return point_at(self._space, variant, values)

@@ -8,6 +8,7 @@ import torch
 from dsgd.algorithms import Algorithm, Cohort, Gossip
 from dsgd.control.rounds import ExtraRounds
 from dsgd.problem import Problem
+from dsgd.training.consensus import consensus_distance_sq
 from dsgd.training.exchange import Exchange
 
 DECAY = 0.95
@@ -61,6 +62,8 @@ class Controller:
         if self._settings.is_adaptive and cohort.step + 1 < self._window.stop:
             norms = cohort.direction_norms.double()[:, None]
             self._average_norms().lerp_(norms, 1 - DECAY if cohort.step else 1.0)
+        if inside and self._settings.rounds is not None:
+            return self._fixed_rounds(self._settings.rounds)
         if not (inside and self._rounds) or (target := self._target()) is None:
             return None
 
@@ -70,6 +73,15 @@ class Controller:
         self.tally.capped += capped
         self.tally.check_bytes += self._rounds.rows_per_check * cohort.weights[0].nbytes
         return ControlledStep(cohort.step + 1, target, settled.distance_sq, settled.rounds, capped)
+
+    def _fixed_rounds(self, rounds: int) -> ControlledStep:
+        """With no target, Γ is the distance that they reach."""
+        weights = self._cohort.weights
+        for _ in range(rounds):
+            self._gossip.mix(weights)
+        self.tally.rounds += rounds
+        distance_sq = consensus_distance_sq(weights, self._exchange)
+        return ControlledStep(self._cohort.step + 1, math.sqrt(distance_sq), distance_sq, rounds, 0)
 
     def _average_norms(self) -> torch.Tensor:
         return self._cohort.state("control/average_norm", 1, torch.float64)

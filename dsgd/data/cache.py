@@ -1,12 +1,15 @@
 """An experiment's data, read once for all the experiments that ask for the same."""
 
-import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from dsgd import lookup
+from dsgd.catalog import GENERATED
 from dsgd.data.batches import Normalization
+from dsgd.data.classes import balanced, keep_classes
 from dsgd.data.examples import Corpus, Examples
 from dsgd.data.splits import read_corpus, split
 from dsgd.data.targets import Task, encode_targets
@@ -23,6 +26,7 @@ class Loaded:
     splits: dict[str, Examples]
     task: Task
     images: bool
+    solutions: np.ndarray | None = None
 
     @cached_property
     def normalization(self) -> Normalization:
@@ -36,24 +40,30 @@ class DataCache:
     def load(self, experiment: Experiment) -> Loaded:
         data, seed = experiment.data, experiment.data_seed
         wanted = targets_wanted(experiment.loss)
-        # A function of the user's may draw its examples. Files and built-in sets ignore the seed.
-        drawn = not isinstance(data.name, str) or lookup.IMPORT_PATH.fullmatch(data.name)
-        arguments = json.dumps(data.args, default=id, skipkeys=True)
-        source = data.name, arguments, data.root, wanted, seed if drawn else None
+        repeats = experiment.workers if experiment.independent else 1
+        # A function of the user's may draw its examples. Files and stored sets ignore the seed.
+        stored = isinstance(data.name, str) and not lookup.IMPORT_PATH.fullmatch(data.name)
+        draws = None if stored and data.name not in GENERATED else (seed, repeats)
+        source = data.name, lookup.identity(data.args), data.root, data.classes, wanted, draws
 
         def read() -> Loaded:
-            corpus, task = encode_targets(read_corpus(data, seed), wanted)
+            corpus, task = encode_targets(read_corpus(data, seed, repeats), wanted)
+            if data.classes:
+                corpus, task = keep_classes(corpus, task, data.classes)
             held_out = {} if corpus.held_out is None else {"val": corpus.held_out}
-            return Loaded({"train": corpus.train, **held_out}, task, corpus.images)
+            splits = {"train": corpus.train, **held_out}
+            return Loaded(splits, task, corpus.images, corpus.solutions)
 
         def divide() -> Loaded:
-            corpus = Corpus(whole.splits["train"], whole.splits.get("val"))
-            return Loaded(split(corpus, data, seed), whole.task, whole.images)
+            splits = split(Corpus(whole.splits["train"], whole.splits.get("val")), data, seed)
+            if data.per_class:
+                splits["train"] = balanced(splits["train"], whole.task, data.per_class, seed)
+            return Loaded(splits, whole.task, whole.images)
 
-        whole = self._get(source, read)
-        if "val" in whole.splits and data.val_fraction is None and data.train_size is None:
+        whole, sizes = self._get(source, read), (data.val_fraction, data.train_size, data.per_class)
+        if "val" in whole.splits and not any(sizes):
             return whole
-        return self._get((source, data.val_fraction, data.train_size, seed), divide)
+        return self._get((source, sizes, seed), divide)
 
     def _get(self, key: Hashable, make: Callable[[], Loaded]) -> Loaded:
         found = self._kept.pop(key) if key in self._kept else make()

@@ -37,6 +37,8 @@ class Corpus:
     """The inputs are [examples, channels, height, width]."""
     class_names: list[Any] | None = None
     """The name of each class index, where the source has names."""
+    solutions: NDArray[Any] | None = None
+    """Of a generated problem, one for each repeat."""
 
 
 def channels_first(images: NDArray[Any]) -> NDArray[Any]:

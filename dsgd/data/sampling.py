@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsgd.randomness import Purpose, hashed
+from dsgd.settings import Experiment
 
 Indices = NDArray[np.int64]
 
@@ -14,18 +15,16 @@ Indices = NDArray[np.int64]
 class Sampler:
     """Batch t is positions [tB, (t + 1)B) of a worker's stream, so it has no state to save."""
 
-    def __init__(
-        self, shards: Mapping[int, Indices], scheme: str, batch_size: int, seed: int
-    ) -> None:
-        """`shards` maps the number of each worker to its examples."""
-        self._shape = len(shards), batch_size
+    def __init__(self, pieces: Mapping[int, Indices], experiment: Experiment) -> None:
+        """`pieces` maps the number of each worker to its examples, or to its fixed batches."""
+        self._shape = len(pieces), experiment.batch_size
         by_size = defaultdict(list)
-        for row, (worker, shard) in enumerate(shards.items()):
-            by_size[len(shard)].append((row, worker, shard))
+        for row, (worker, own) in enumerate(pieces.items()):
+            by_size[len(own)].append((row, worker, own))
         self._groups = []
         for members in by_size.values():
             rows, workers, examples = map(np.array, zip(*members, strict=True))
-            self._groups.append((rows, _Streams(workers, examples, scheme, seed)))
+            self._groups.append((rows, _Streams(workers, examples, experiment)))
 
     def batch(self, step: int) -> Indices:
         """[workers, batch_size] indices into the training set."""
@@ -36,12 +35,11 @@ class Sampler:
         return indices
 
 
-def first_draws(
-    examples: Indices, worker: int, shard: Indices, scheme: str, seed: int, limit: int
-) -> Indices:
-    """Where in a worker's stream each of these examples first comes, or `limit` if not before."""
-    stream = _Streams(np.array([worker]), shard[None], scheme, seed)
-    found, stride = np.full(len(examples), limit), max(len(shard), 4096)
+def first_draws(examples: Indices, worker: int, pieces: Indices, experiment: Experiment) -> Indices:
+    """Where in a worker's stream each of these examples first comes, or else where the run ends."""
+    stream = _Streams(np.array([worker]), pieces[None], experiment)
+    limit = experiment.steps * experiment.batch_size
+    found, stride = np.full(len(examples), limit), max(pieces.size, 4096)
     for start in range(0, limit, stride):
         drawn = stream.at(np.arange(start, min(start + stride, limit)))[0]
         seen, offsets = np.unique(drawn, return_index=True)
@@ -55,26 +53,38 @@ def first_draws(
 class _Streams:
     """The streams of workers with shards of one size, which are drawn together."""
 
-    def __init__(self, workers: Indices, shards: Indices, scheme: str, seed: int) -> None:
-        self._workers, self._shards, self._scheme, self._seed = workers, shards, scheme, seed
-        self._size = shards.shape[1]
-        self._epochs = range(0)
-        self._shuffled = shards[:, :0]
+    def __init__(self, workers: Indices, pieces: Indices, experiment: Experiment) -> None:
+        self._workers, self._seed, data = workers, experiment.seed, experiment.data
+        self._pieces, self._scheme = pieces.reshape(*pieces.shape[:2], -1), data.sampling
+        self._count, self._width = self._pieces.shape[1:]
+        self._epoch = self._count - data.drop_last * (self._count % experiment.batch_size)
+        """In pieces."""
+        self._reshuffled = data.reshuffled_epochs * self._epoch
+        self._epochs, self._shuffled = range(0), np.zeros((len(workers), 0), np.int64)
 
     def at(self, positions: Indices) -> Indices:
-        if self._scheme == "incremental":
-            return self._shards[:, positions % self._size]
-        if self._scheme == "random":
-            bits = hashed(self._seed, Purpose.BATCHES, self._workers[:, None], positions)
-            return np.take_along_axis(self._shards, (bits % self._size).astype(np.int64), axis=1)
-        first, last = int(positions[0]) // self._size, int(positions[-1]) // self._size
+        """[workers, positions] examples. The positions ascend."""
+        turns, offsets = np.divmod(positions, self._width)
+        early = np.searchsorted(turns, self._reshuffled)
+        stretches = ("reshuffle", turns[:early]), (self._scheme, turns[early:])
+        drawn = np.hstack([self._drawn(scheme, own) for scheme, own in stretches if len(own)])
+        return self._pieces[np.arange(len(drawn))[:, None], drawn, offsets]
+
+    def _drawn(self, scheme: str, turns: Indices) -> Indices:
+        """The piece that each worker takes at each turn."""
+        if scheme == "incremental":
+            return np.broadcast_to(turns % self._epoch, (len(self._workers), len(turns)))
+        if scheme != "reshuffle":
+            workers = self._workers * (scheme == "random")
+            bits = hashed(self._seed, Purpose.BATCHES, workers[:, None], turns)
+            return (bits % self._count).astype(np.int64)
+        first, last = int(turns[0]) // self._epoch, int(turns[-1]) // self._epoch
         if first not in self._epochs or last not in self._epochs:
             # Small shards are shuffled several epochs ahead, to spread the cost of a call.
-            self._shuffle(range(first, last + 1 + 512 // self._size))
-        return self._shuffled[:, positions - self._epochs.start * self._size]
+            self._shuffle(range(first, last + 1 + 512 // self._count))
+        return self._shuffled[:, turns - self._epochs.start * self._epoch]
 
     def _shuffle(self, epochs: range) -> None:
-        counters = np.ix_(self._workers, np.array(epochs), np.arange(self._size))
+        counters = np.ix_(self._workers, np.array(epochs), np.arange(self._count))
         order = hashed(self._seed, Purpose.BATCHES, *counters).argsort(axis=2)
-        self._shuffled = np.take_along_axis(self._shards, order.reshape(len(order), -1), axis=1)
-        self._epochs = epochs
+        self._shuffled, self._epochs = order[..., : self._epoch].reshape(len(order), -1), epochs

@@ -21,7 +21,7 @@ DEFAULT_VAL_FRACTION = 0.1
 """Used when the data comes with no held-out set."""
 
 
-def read_corpus(settings: DataSettings, seed: int) -> Corpus:
+def read_corpus(settings: DataSettings, seed: int, repeats: int = 1) -> Corpus:
     name = settings.name
     if isinstance(name, str) and Path(name).is_absolute() and Path(name).exists():
         reader = read_folder if Path(name).is_dir() else read_npz
@@ -30,7 +30,7 @@ def read_corpus(settings: DataSettings, seed: int) -> Corpus:
         root = Path(settings.root or Path.home() / ".cache" / "dsgd")
         function = lookup.resolve("data", name)
         with randomness.seeded(seed, Purpose.DATASET):
-            returned = lookup.call("data", function, settings.args, root=root)
+            returned = lookup.call("data", function, settings.args, root=root, repeats=repeats)
             corpus = returned if isinstance(returned, Corpus) else read_datasets(returned)
     _check(corpus)
     return corpus

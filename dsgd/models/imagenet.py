@@ -1,12 +1,20 @@
 """ImageNet weights for the built-in models, fetched by timm from Hugging Face."""
 
+from functools import lru_cache
+
 from torch import nn
 
+from dsgd import randomness
 from dsgd.errors import InputError
 
 
+@lru_cache(maxsize=1)  # workers that start differently each ask for it
+@randomness.preserved_globals()
 def imagenet_model(name: str, channels: int) -> nn.Module:
-    """The pretrained model without its classifier, its first layer fitted to `channels`."""
+    """The pretrained model without its classifier, its first layer fitted to `channels`.
+
+    Only read it.
+    """
     try:
         import timm
 

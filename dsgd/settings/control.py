@@ -38,6 +38,11 @@ class ControlSettings(Section):
         rules.optional(POSITIVE),
         "Instead, aim at this share of each phase's largest distance in an uncontrolled pilot run.",
     )
+    rounds: int | None = setting(
+        None,
+        rules.optional(rules.whole(0, 10**6)),
+        "Instead of a target, make this many extra rounds at each step of the window.",
+    )
     distance: str = setting(
         "exact",
         rules.one_of("exact", "local"),
@@ -54,6 +59,7 @@ class ControlSettings(Section):
         chosen = {
             "control.gamma": self.gamma is not None,
             "control.peak_fraction": self.peak_fraction is not None,
+            "control.rounds": self.rounds is not None,
             "control.scale": self.scale != DEFAULT_SCALE,
         }
         if len(keys := [key for key, given in chosen.items() if given]) > 1:
@@ -79,7 +85,7 @@ class ControlSettings(Section):
 
     @property
     def is_adaptive(self) -> bool:
-        return self.gamma is None and self.peak_fraction is None
+        return self.gamma is None and self.peak_fraction is None and self.rounds is None
 
     def window(self, steps: int) -> range:
         """The controlled states: t_Γ < t ≤ until, where state t follows t updates."""

@@ -42,6 +42,11 @@ class Experiment(Section):
     )
     seed: int = setting(0, rules.SEED, "Fixes every random draw.")
     workers: int = setting(16, rules.whole(1, MAX_WORKERS), "Nodes of the graph, up to 4,096.")
+    independent: bool = setting(
+        False,
+        rules.FLAG,
+        "The workers are independent repeats: disconnected, and each scored on its own shard.",
+    )
     steps: int = setting(500, rules.whole(1), "Updates that each worker makes.")
     batch_size: int = setting(32, rules.whole(1, 2**20), "Examples per worker and step.")
     device: str = setting(
@@ -61,7 +66,8 @@ class Experiment(Section):
     loss: Source = setting(
         "auto",
         rules.auto_or(rules.source("loss")),
-        '`cross_entropy`, `mse`, a function `f(output, target, reduction="none")`, '
+        "`cross_entropy`, `mse`, `half_squares`, `amplitude`, a function "
+        '`f(output, target, reduction="none")`, '
         "or `auto`: by the targets' type.",
     )
     metrics: dict[str, Source] = setting(
@@ -90,6 +96,17 @@ class Experiment(Section):
         if "loss" in self.metrics:
             raise InputError("metrics.loss: that name is taken by the loss. Choose another.")
         self.control.check_against(self.steps, self.optimizer.phases)
+        joint = {
+            "stability.twins": self.stability.twins,
+            "control.t_gamma": self.control.is_on,
+            "eval.example_losses": self.eval.example_losses,
+            "topology": self.topology.name not in ("disconnected", TopologySettings().name),
+        }
+        if self.independent and (keys := [key for key, used in joint.items() if used]):
+            raise InputError(
+                f"{keys[0]}: it needs workers that train one model together, and with "
+                "independent=true they do not. Keep one of them."
+            )
 
     @property
     def data_seed(self) -> int:

@@ -45,6 +45,9 @@ class OptimizerSettings(Section):
         DEFAULT_MILESTONES, rules.list_of(rules.TIME), "Times at which the rate is divided by 10."
     )
     warmup: float = setting(0.0, rules.TIME, "The rate rises linearly until this time.")
+    warmup_lr: float | None = setting(
+        None, rules.optional(rules.number()), "Instead, the rate is this until `warmup`."
+    )
 
     def check(self) -> None:
         if self.peak_lr > 1e38:
@@ -55,6 +58,8 @@ class OptimizerSettings(Section):
             )
         if self.name == "sgd" and self.betas != DEFAULT_BETAS:
             raise InputError("optimizer.betas: sgd has none. Set optimizer.momentum, or use adam.")
+        if self.warmup_lr is not None and not self.warmup:
+            raise InputError("optimizer.warmup_lr: needs optimizer.warmup, the time when it ends.")
         if self.nesterov and not self.momentum:
             raise InputError("optimizer.nesterov: needs sgd with optimizer.momentum above 0.")
         if self.schedule != "milestones" and self.milestones not in ((), DEFAULT_MILESTONES):
@@ -91,6 +96,8 @@ class OptimizerSettings(Section):
     def lr_at(self, step: int, steps: int) -> float:
         """The rate of the update from state `step` to state `step + 1`, in a run of `steps`."""
         warmup = as_step(self.warmup, steps)
+        if self.warmup_lr is not None and step < warmup:
+            return self.warmup_lr
         lr = self.peak_lr * min(1.0, (step + 1) / max(warmup, 1))
         if self.schedule == "milestones":
             return lr / 10 ** self.phase_at(step, steps)

@@ -1,13 +1,24 @@
 """The groups of settings that are plain lists of keys."""
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Literal
 
+from dsgd.catalog import GENERATED
+from dsgd.errors import InputError
 from dsgd.lookup import Source
 from dsgd.settings import rules
+from dsgd.settings.rules import Rule
 from dsgd.settings.section import Section, setting
 
 MAX_WORKERS = 4096
+
+
+def _order(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str | PathLike):
+        return rules.PATH.clean(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return rules.list_of(rules.whole(0)).clean(list(value) if isinstance(value, range) else value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +31,11 @@ class ModelSettings(Section):
         {},
         rules.mapping(),
         "Its arguments. It also gets `input_shape` and `classes` if it names them.",
+    )
+    start: str = setting(
+        "same",
+        rules.one_of("same", "different", "zeros"),
+        "Workers start from the `same` weights, from a `different` draw each, or from `zeros`.",
     )
 
 
@@ -50,6 +66,12 @@ class DataSettings(Section):
     train_size: int | None = setting(
         None, rules.optional(rules.whole(1)), "Train on a random subset of this many examples."
     )
+    classes: tuple[str, ...] = setting(
+        (), rules.list_of(rules.SCALAR), "Keep only these classes, by label or name. Empty: all."
+    )
+    per_class: int | None = setting(
+        None, rules.optional(rules.whole(1)), "Train on this many random examples of each class."
+    )
     normalize: bool = setting(
         True, rules.FLAG, "Standardize the inputs. If false, values are used as stored."
     )
@@ -60,10 +82,38 @@ class DataSettings(Section):
     )
     sampling: str = setting(
         "reshuffle",
-        rules.one_of("reshuffle", "incremental", "random"),
-        "A new order each epoch (`reshuffle`), one fixed order (`incremental`), "
-        "or draws with replacement (`random`).",
+        rules.one_of("reshuffle", "incremental", "random", "random_shared"),
+        "A new order each epoch (`reshuffle`), one fixed order (`incremental`), or draws with "
+        "replacement: each worker's own (`random`), or one position for all (`random_shared`).",
     )
+    order: tuple[int, ...] | str | None = setting(
+        None,
+        rules.optional(Rule("a list of indices like [2, 0, 1], or a .npy file", _order)),
+        "The order of `incremental`: of the training examples, or of each worker's examples or "
+        "fixed batches. A list, or a `.npy` file.",
+    )
+    batches: str = setting(
+        "stream",
+        rules.one_of("stream", "fixed", "mixed", "single_class"),
+        "`stream`: a batch is the next examples. Otherwise batches keep their members and are "
+        "sampled whole: cut from the shard (`fixed`), with all classes in proportion (`mixed`), "
+        "or with one class each (`single_class`).",
+    )
+    reshuffled_epochs: int = setting(
+        0, rules.whole(0), "This many first epochs are reshuffled, whatever `sampling` is."
+    )
+    drop_last: bool = setting(
+        False, rules.FLAG, "Skip the last batch of an epoch or an evaluation, if it is not full."
+    )
+
+    def check(self) -> None:
+        if self.train_size and self.per_class:
+            raise InputError("data.per_class: it and data.train_size each set the size. Keep one.")
+        if self.drop_last and self.batches != "stream":
+            raise InputError("data.drop_last: fixed batches are always full. Keep one of the two.")
+        for key in ("train_size", "val_fraction") if self.name in GENERATED else ():
+            if getattr(self, key):
+                raise InputError(f"data.{key}: {self.name} is generated. Size it in data.args.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +155,17 @@ class EvalSettings(Section):
         rules.FLAG,
         "Also score each worker's own model, and log the mean and the worst. "
         "That is one more evaluation for each worker.",
+    )
+    batch_norm: str = setting(
+        "recomputed",
+        rules.one_of("recomputed", "first_worker"),
+        "The consensus model's BatchNorm statistics: `recomputed` for it, or the `first_worker`'s.",
+    )
+    example_losses: bool = setting(
+        False, rules.FLAG, "At the end, write each training example's loss to `examples.csv`."
+    )
+    incoherence: bool = setting(
+        False, rules.FLAG, "At the end, measure the incoherence of the losses (Ma & Zhou 2020)."
     )
 
 

@@ -15,7 +15,15 @@ from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
 
 METHOD = ("workers", "batch_size", "model", "loss", "topology", "algorithm", "optimizer", "control")
-DATA_METHOD = ("normalize", "partition", "sampling")
+DATA_METHOD = (
+    "normalize",
+    "partition",
+    "sampling",
+    "order",
+    "batches",
+    "reshuffled_epochs",
+    "drop_last",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Pairs:
 
 
 def draw_pairs(
-    experiment: Experiment, splits: dict[str, Examples], shards: list[Indices], evaluated: Indices
+    experiment: Experiment, splits: dict[str, Examples], pieces: list[Indices], evaluated: Indices
 ) -> Pairs:
     """`evaluated` is the validation examples that evaluations use."""
     seed, twins = experiment.stability_seed, np.arange(experiment.stability.twins)
@@ -63,12 +71,12 @@ def draw_pairs(
         )
 
     owners = np.empty(size, np.int64)
-    owners[np.concatenate(shards)] = np.repeat(np.arange(len(shards)), [*map(len, shards)])
+    for worker, own in enumerate(pieces):
+        owners[own] = worker
     workers, forks = owners[positions], np.empty_like(positions)
-    stream = experiment.data.sampling, experiment.seed, experiment.steps * experiment.batch_size
     for worker in np.unique(workers):
         own = workers == worker
-        first = first_draws(positions[own], worker, shards[worker], *stream)
+        first = first_draws(positions[own], worker, pieces[worker], experiment)
         forks[own] = first // experiment.batch_size
     checksums = _data_checksum(splits), _method_checksum(experiment)
     return Pairs(positions, replacements, source, workers, forks, probes, *checksums)

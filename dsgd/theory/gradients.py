@@ -85,7 +85,8 @@ def linear_smoothness(problem: Problem) -> float | None:
     module, pairs = problem.network.module, problem.pairs
     layers = list(module) if type(module) is nn.Sequential else [module]
     kinds = [type(layer) for layer in layers]
-    if kinds not in ([nn.Linear], [nn.Flatten, nn.Linear]) or not problem.objective.is_built_in:
+    known = problem.objective.loss in (losses.cross_entropy, losses.mse)
+    if kinds not in ([nn.Linear], [nn.Flatten, nn.Linear]) or not known:
         return None
     if problem.network.frozen or has_hooks(module):
         return None

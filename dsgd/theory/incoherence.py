@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from dsgd.errors import InputError
 from dsgd.settings import DataSettings
 
+DESCENT_STEPS = 500
+
 
 @dataclass(frozen=True)
 class Incoherence:
@@ -39,6 +41,43 @@ class Incoherence:
         spectra = np.linalg.eigvalsh(hessians).clip(min=0)  # a 0 may be rounded below itself
         return cls(spectra[:, 0], float(spectra.max()), max(float(losses.max()), 0.0))
 
+    @classmethod
+    def of_phase_retrieval(
+        cls, vectors: ArrayLike, amplitudes: ArrayLike, start: ArrayLike
+    ) -> Self:
+        """Estimated at the full-batch solution that descent finds from `start`. No loss is curved.
+
+        The complex vectors are [n, d], or [n, batch, d] for losses that are means of batches.
+        """
+        y = np.reshape(amplitudes, (len(np.asarray(amplitudes)), -1))
+        a, x = np.reshape(vectors, (y.size, -1)), np.array(start, complex)
+        adjoint = a.conj().T / np.linalg.norm(a, 2) ** 2
+        for _ in range(DESCENT_STEPS):
+            u = a @ x
+            x -= (step := adjoint @ (u - y.ravel() * np.sign(u)))
+            if np.linalg.norm(step) <= 1e-9 * np.linalg.norm(x):
+                break
+        excess = ((y - abs(a @ x).reshape(y.shape)) ** 2 - y.clip(max=0) ** 2).mean(1) / 2
+        smoothness = np.linalg.norm(a.reshape(*y.shape, -1), 2, (1, 2)).max() ** 2 / y.shape[1]
+        return cls(np.zeros(len(y)), float(smoothness), max(float(excess.max()), 0.0))
+
+    @classmethod
+    def of_checkpoints(
+        cls,
+        last_losses: np.ndarray,
+        losses: np.ndarray,
+        slopes: np.ndarray,
+        distances_sq: np.ndarray,
+        smoothness: float,
+    ) -> Self:
+        """Proxies for a network, whose last weights θ̂ stand for a minimizer.
+
+        `losses` and `slopes` are ℓᵢ(θ) and ⟨∇ℓᵢ(θ), θ̂ − θ⟩, as [n, checkpoints θ].
+        """
+        moved = distances_sq > 0
+        mu = 2 * (last_losses[:, None] - losses - slopes)[:, moved] / distances_sq[moved]
+        return cls(mu.min(1).clip(0, smoothness), smoothness, max(float(last_losses.max()), 0.0))
+
     @property
     def q(self) -> np.ndarray:
         """What a step on each loss leaves of the squared distance."""
@@ -47,7 +86,7 @@ class Incoherence:
     @property
     def alpha(self) -> float:
         """Curvature incoherence: the product of all qᵢ."""
-        return math.exp(self._log_alpha)
+        return math.exp(self.log_alpha)
 
     def order_factor(self, order: Sequence[int] | None = None) -> float:
         """M(π): how much of its steps' errors an epoch keeps. By default in the stored order."""
@@ -59,6 +98,8 @@ class Incoherence:
 
     def mean_order_factor(self) -> float:
         """M̄, the mean of M(π) over all orders."""
+        if not self.mu.any():
+            return float(len(self.mu))
         # means[j] is the mean product of j different qᵢ, among the first k.
         means = np.eye(1, len(self.mu) + 1)[0]
         for k, q in enumerate(self.q, 1):
@@ -80,7 +121,7 @@ class Incoherence:
         if scheme == "random":
             return 2 * self.epsilon / float(self.mu.mean())
         factor = self.order_factor(order) if scheme == "incremental" else self.mean_order_factor()
-        return 2 * self.epsilon * factor / (self.L * -math.expm1(self._log_alpha))
+        return 2 * self.epsilon * factor / (self.L * -math.expm1(self.log_alpha))
 
     def bound(
         self, sampling: str, epochs: int, start: float, order: Sequence[int] | None = None
@@ -92,7 +133,7 @@ class Incoherence:
         return left * start + (1 - left) * floor
 
     @property
-    def _log_alpha(self) -> float:
+    def log_alpha(self) -> float:
         with np.errstate(divide="ignore"):
             return float(np.log1p(-self.mu / self.L).sum())
 
@@ -104,4 +145,4 @@ def quadratics_minimizer(hessians: ArrayLike, centres: ArrayLike) -> np.ndarray:
 
 
 def _scheme(sampling: str) -> str:
-    return DataSettings(sampling=sampling).sampling
+    return DataSettings(sampling=sampling).sampling.removesuffix("_shared")

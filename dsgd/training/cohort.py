@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dsgd import randomness
+from dsgd.data.batches import shared_tensor
 from dsgd.data.sampling import Sampler
 from dsgd.problem import Problem
 from dsgd.stacked.gradients import StackedGradients
@@ -37,6 +38,9 @@ class Cohort:
         self.models = Models(problem.network, len(workers), device, channels_last=self.is_stacked)
         self.weights = self.models.weights
         """[workers, weights]. Change it in place: the workers' models are views into it."""
+        views = self.models.layout.views(self.weights)
+        for name, starts in problem.starts.items():
+            views[name].copy_(shared_tensor(starts[workers.start : workers.stop]))
         used = torch.ones(len(workers), len(self.models.parameters), dtype=torch.bool)
         self._gradient = Gradient(torch.zeros_like(self.weights), used)
         self.batches = problem.batches("train", device)
@@ -45,9 +49,7 @@ class Cohort:
             if program is None
             else StackedGradients(problem, program, self.models, self.batches, self._gradient)
         )
-        shards = {worker: problem.shards[worker] for worker in workers}
-        sampling = experiment.data.sampling
-        self._sampler = Sampler(shards, sampling, experiment.batch_size, experiment.seed)
+        self._sampler = Sampler({k: problem.pieces[k] for k in workers}, experiment)
         self._state: dict[str, Tensor] = {}
         self._optimizer = Optimizer(experiment.optimizer, self.models.layout, self.state)
 

@@ -11,14 +11,28 @@ from dsgd.training.exchange import Exchange
 from dsgd.training.models import Models
 
 
-def bind_consensus(models: Models, exchange: Exchange, calibrate: Callable[[], object]) -> Tensor:
-    """Returns the mean row. `calibrate` runs the module on this cohort's calibration batches."""
+def bind_consensus(
+    models: Models, exchange: Exchange, calibrate: Callable[[], object] | None
+) -> Tensor:
+    """Returns the mean row. `calibrate` runs the module on this cohort's calibration batches.
+
+    Without it, the module gets the first worker's buffers.
+    """
     mean = mean_row(models.weights, exchange)
     row = mean.to(models.weights.dtype, copy=True)
-    models.bind(models.layout.views(row), _mean_buffers(models, exchange))
+    buffers = (_mean_buffers if calibrate else _first_buffers)(models, exchange)
+    models.bind(models.layout.views(row), buffers)
     models.network.refresh_spectral_norms()
-    _recompute_batch_norms(models.network, exchange, calibrate)
+    if calibrate:
+        _recompute_batch_norms(models.network, exchange, calibrate)
+    models.network.module.eval()
     return mean
+
+
+def _first_buffers(models: Models, exchange: Exchange) -> dict[str, Tensor]:
+    own = {name: rows[0].cpu() for name, rows in models.buffers.items()}
+    (first,) = exchange.gather([own] if exchange.rank == 0 else [])
+    return {name: buffer.to(models.weights.device, copy=True) for name, buffer in first.items()}
 
 
 def _mean_buffers(models: Models, exchange: Exchange) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """Scoring the consensus model, with the examples split among the cohorts, and each worker's own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dsgd import randomness
 from dsgd.data.examples import Tree
+from dsgd.data.partition import partition
 from dsgd.data.targets import IGNORED_TOKEN
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem, evaluation_order
@@ -28,7 +29,7 @@ Scored = tuple[Tree, Tree, Tensor]
 
 
 class Evaluator:
-    """Every method but `training_loss` is a joint call of all cohorts, with one result."""
+    """Methods about one example or one worker aside, each is a joint call of all cohorts."""
 
     def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
         models = cohort.models
@@ -43,10 +44,11 @@ class Evaluator:
         values = sum(array[0].size for array in tree_leaves(problem.splits["train"].inputs))
         small = 0 if problem.input_format.token_ids else min(1024, 2**19 // values)
         size = self._size = max(experiment.batch_size, small)
-        self._chunks = {
-            split: _chunks(np.sort(order[: experiment.eval.max_examples]), size)
-            for split, order in orders.items()
-        }
+        self._chunks = {split: self._chunked(order) for split, order in orders.items()}
+        self._own_chunks = [
+            {split: self._chunked(shard) for split, shard in own.items()}
+            for own in _own_examples(problem, orders, exchange.workers)
+        ]
         # Full batches in random order: statistics of a stored-order batch could be one class's.
         calibration = orders["train"][:CALIBRATION_EXAMPLES]
         self._calibration = np.array_split(calibration, max(1, len(calibration) // max(size, 2)))
@@ -54,24 +56,39 @@ class Evaluator:
     def evaluate(self) -> dict[str, float]:
         """Leaves the module as the consensus model."""
         mean = self.load_consensus()
-        metrics: dict[str, float] = {}
-        for split in self._chunks:
-            metrics |= {f"{split}/{name}": value for name, value in self._score(split).items()}
-        metrics["generalization/gap"] = metrics["val/loss"] - metrics["train/loss"]
+        batches = {split: self._shared(split, own) for split, own in self._chunks.items()}
+        metrics = self._metrics(batches, self._exchange)
         distance_sq = mean_distance_sq(self._models.weights, mean, self._exchange)
         return metrics | {"consensus/distance_sq": distance_sq}
 
     def load_consensus(self) -> Tensor:
         """Make the module the consensus model, in eval mode. Returns its row, in float64."""
         batches = self._shared("own", self._calibration)
-        return bind_consensus(self._models, self._exchange, lambda: [None for _ in batches])
+        recomputes = self._problem.experiment.eval.batch_norm == "recomputed"
+        calibrate = (lambda: [None for _ in batches]) if recomputes else None
+        return bind_consensus(self._models, self._exchange, calibrate)
+
+    def load_worker(self, row: int) -> None:
+        """Make the module a copy of that worker's model, since `forward` may write to it."""
+        models = self._models
+        buffers = {name: own.clone() for name, own in models.buffers_of(row).items()}
+        models.bind(models.layout.views(models.weights[row].clone()), buffers)
+        models.network.module.eval()
+
+    def score_repeat(self, row: int) -> dict[str, float]:
+        """The metrics of a worker's own model on its own shards. Leaves the module as it."""
+        self.load_worker(row)
+        batches = {split: self._alone(split, own) for split, own in self._own_chunks[row].items()}
+        return self._metrics(batches, Exchange([range(1)]))
+
+    def training_losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """The evaluated training examples, and the module's loss on each."""
+        return np.concatenate(self._chunks["train"]), self._losses("train", self._chunks["train"])
 
     def probe_losses(self) -> np.ndarray:
         """The module's loss on each of the twins' probes."""
         assert self._problem.pairs is not None
-        batches = self._shared("val", _chunks(self._problem.pairs.probes, self._size))
-        parts = [losses.double().cpu().numpy() for *_, losses in batches]
-        return np.concatenate(self._exchange.gather(parts))
+        return self._losses("val", _chunks(self._problem.pairs.probes, self._size))
 
     def training_loss(self, example: int, autocast: bool = True) -> Tensor:
         """The module's loss on one training example."""
@@ -80,27 +97,42 @@ class Evaluator:
 
     def score_workers(self, split: str) -> dict[str, np.ndarray]:
         """The loss and accuracy of each worker's own model, on the examples of all."""
-        models, scores = self._models, []
-        models.network.module.eval()
-        for row, weights in enumerate(models.weights):
-            buffers = {name: own.clone() for name, own in models.buffers_of(row).items()}
-            models.bind(models.layout.views(weights.clone()), buffers)  # `forward` may write
-            chunks = enumerate(self._chunks[split])
-            sums = self._sums(self._scored(split, chunk, number) for number, chunk in chunks)
-            scores.append(self._means(sums))
+        scores = []
+        for row in range(len(self._models.weights)):
+            self.load_worker(row)
+            scores.append(self._means(self._sums(self._alone(split, self._chunks[split]))))
         scores = self._exchange.gather(scores)
         return {name: np.array([score[name] for score in scores]) for name in scores[0]}
 
-    def _score(self, split: str) -> dict[str, float]:
+    def _chunked(self, order: np.ndarray) -> list[np.ndarray]:
+        experiment = self._problem.experiment
+        examples = np.sort(order[: experiment.eval.max_examples])
+        whole = len(examples) - experiment.data.drop_last * (len(examples) % experiment.batch_size)
+        return _chunks(examples[: whole or None], self._size)
+
+    def _losses(self, split: str, chunks: list[np.ndarray]) -> np.ndarray:
+        parts = [losses.double().cpu().numpy() for *_, losses in self._shared(split, chunks)]
+        return np.concatenate(self._exchange.gather(parts))
+
+    def _metrics(
+        self, splits: Mapping[str, Iterable[Scored]], exchange: Exchange
+    ) -> dict[str, float]:
+        metrics = {
+            f"{split}/{name}": value
+            for split, batches in splits.items()
+            for name, value in self._score(batches, exchange).items()
+        }
+        return metrics | {"generalization/gap": metrics["val/loss"] - metrics["train/loss"]}
+
+    def _score(self, batches: Iterable[Scored], exchange: Exchange) -> dict[str, float]:
         metrics = self._problem.objective.metrics
-        batches: Iterable[Scored] = self._shared(split, self._chunks[split])
         if metrics:
             batches = [tree_map_only(Tensor, _for_metrics, batch) for batch in batches]
-        scores = self._means(self._exchange.sum(self._sums(batches))[0])
+        scores = self._means(exchange.sum(self._sums(batches))[0])
         if metrics:
             # F1, AUC and the like are not means over batches, so they get the whole split.
             kept = [batch[:2] for batch in batches]
-            outputs, targets = tree_map(_joined, *self._exchange.gather(kept))
+            outputs, targets = tree_map(_joined, *exchange.gather(kept))
             for name, metric in metrics.items():
                 scores[name] = np.nan
                 if np.isfinite(scores["loss"]):  # many metrics raise on a diverged model's outputs
@@ -129,6 +161,9 @@ class Evaluator:
         for number in self._exchange.share(len(chunks)):
             yield self._scored(split, chunks[number], number)
 
+    def _alone(self, split: str, chunks: list[np.ndarray]) -> Iterator[Scored]:
+        return (self._scored(split, chunk, number) for number, chunk in enumerate(chunks))
+
     def _scored(
         self, split: str, indices: np.ndarray, number: int, autocast: bool = True
     ) -> Scored:
@@ -140,6 +175,22 @@ class Evaluator:
             with self._models.layout.forgiving_views(), self._kernels:
                 outputs = self._models.network(inputs)
             return outputs, targets, problem.objective.example_losses(outputs, targets)
+
+
+def _own_examples(
+    problem: Problem, orders: Mapping[str, np.ndarray], workers: range
+) -> Iterator[dict[str, np.ndarray]]:
+    """Each independent repeat's shard of each split, in the order of evaluation."""
+    experiment = problem.experiment
+    if not experiment.independent:
+        return
+    scheme, ranks = experiment.data.partition, {k: order.argsort() for k, order in orders.items()}
+    shards = {
+        split: partition(scheme, len(order), experiment.workers, experiment.seed)
+        for split, order in orders.items()
+    }
+    for k in workers:
+        yield {split: own[k][ranks[split][own[k]].argsort()] for split, own in shards.items()}
 
 
 def _chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:

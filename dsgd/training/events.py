@@ -26,6 +26,12 @@ class Outcome:
     """Each twin's values. This and the rest are None unless the settings ask for them."""
     control: Columns | None = field(repr=False)
     """A row for each controlled step. `pandas.DataFrame` takes it."""
+    repeats: Columns | None = field(repr=False)
+    """A row for each evaluation and independent repeat."""
+    examples: Columns | None = field(repr=False)
+    """Each training example's last loss."""
+    incoherence: Columns | None = field(repr=False)
+    """For a network, each fixed loss's last value and its μ."""
     gaussian: "GaussianCheck | None" = field(repr=False)
     bounds: "BoundsReport | None" = field(repr=False)
 
@@ -55,7 +61,7 @@ class Evaluated:
     step: int
     metrics: dict[str, float]
     rows: dict[str, Columns]
-    """The new rows of the tables `twins` and `control`."""
+    """The new rows of each table."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Findings:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.new_rows: dict[str, Columns] = {}
-        """The latest evaluation's rows of the tables `twins` and `control`."""
+        """The latest evaluation's rows of each table."""
         self._gap = spectral_gap(problem.topology)
         self._bounds = (
             BoundsLog(problem, self._gap) if problem.experiment.stability.bounds else None
@@ -42,6 +42,8 @@ class Findings:
             "topology/spectral_gap": self._gap,
             "optimizer/lr": experiment.optimizer.lr_at(max(step - 1, 0), experiment.steps),
         }
+        for table, rows in evaluation.tables.items():
+            self._append(table, rows)
         if experiment.control.is_on:
             metrics |= self._control(step, evaluation.controlled)
         if experiment.eval.workers:
@@ -55,15 +57,11 @@ class Findings:
 
     @property
     def twins(self) -> Twins | None:
-        pairs, columns = self._problem.pairs, self._table("twins")
+        pairs, columns = self._problem.pairs, self.table("twins")
         if not (pairs and columns and self._latest):
             return None
         differences = self._latest.probe_differences
         return Twins(columns, None if differences is None else pairs.probes, differences)
-
-    @property
-    def control(self) -> Columns | None:
-        return self._table("control")
 
     @property
     def gaussian(self) -> GaussianCheck | None:
@@ -135,7 +133,7 @@ class Findings:
         self._tables[table].append(rows)
         self.new_rows[table] = rows
 
-    def _table(self, table: str) -> Columns | None:
+    def table(self, table: str) -> Columns | None:
         if not (parts := self._tables[table]):
             return None
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -123,7 +123,9 @@ def events(problem: Problem, cohorts: Cohorts, also_at: Collection[int] = ()) ->
         metrics=metrics,
         history=history,
         twins=findings.twins,
-        control=findings.control,
+        **{
+            name: findings.table(name) for name in ("control", "repeats", "examples", "incoherence")
+        },
         gaussian=findings.gaussian,
         bounds=findings.bounds,
     )

@@ -21,7 +21,9 @@ from dsgd.theory.gradients import GradientReadings, measure_gradients
 from dsgd.training.allocator import retain_freed_memory
 from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import consensus_distance_sq
+from dsgd.training.details import Details
 from dsgd.training.evaluation import Evaluator
+from dsgd.training.events import Columns
 from dsgd.training.exchange import Exchange
 from dsgd.training.plain import PlainGradients
 from dsgd.training.replicas import BASE, Replicas
@@ -45,6 +47,8 @@ class Evaluation:
     twins: TwinReadings | None
     gradients: GradientReadings | None
     extremes: Extremes | None
+    tables: dict[str, Columns]
+    """New rows of `repeats`, `examples` and `incoherence`."""
 
 
 class Trainer:
@@ -65,6 +69,7 @@ class Trainer:
         self.cohort = Cohort(problem, self._exchange.workers, device, plain)
         self.replicas = Replicas(problem, self.cohort, self._exchange)
         self._evaluator = Evaluator(problem, self.cohort, self._exchange)
+        self._details = Details(problem, self.cohort.models, self._evaluator, self._exchange)
         self._forks = problem.pairs.forks if problem.pairs else np.zeros(0, int)
         self._controlled: list[ControlledStep] = []
         self._peaks = Peaks(experiment)
@@ -129,10 +134,11 @@ class Trainer:
                     gradients = measure_gradients(problem, self.cohort.models, evaluator, exchange)
                 workers = {split: evaluator.score_workers(split) for split in scored}
             with nullcontext() if self.cohort.step == experiment.steps else untouched():
-                metrics = evaluator.evaluate() | self.replicas.counters()
+                metrics, tables = self._details.evaluate(self.cohort.step)
+        metrics |= self.replicas.counters()
         controlled, self._controlled = self._controlled, []
         extremes = self._extremes and replace(self._extremes)
-        return Evaluation(metrics, controlled, workers, twins, gradients, extremes)
+        return Evaluation(metrics, controlled, workers, twins, gradients, extremes, tables)
 
     def consensus_state(self) -> dict[str, Tensor]:
         """The `state_dict` of the model that was last evaluated."""

@@ -1,16 +1,17 @@
 """Trying every point of a sweep as a run would, before the first trial starts."""
 
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from dsgd import lookup
 from dsgd.data.cache import DataCache
 from dsgd.errors import InputError, suggest
 from dsgd.preparation import prepare
 from dsgd.problem import Problem
 from dsgd.stability.twins import MEASURES
+from dsgd.synthetic.solvable import Solvable
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point, blamed_on_point
 
@@ -23,7 +24,7 @@ def checked_problems(
     for point in points:
         settings, optimizer = point.experiment.to_dict(), point.experiment.optimizer
         settings["optimizer"] = optimizer.name, optimizer.momentum > 0, optimizer.drops
-        alike[json.dumps(settings, default=id, skipkeys=True)].append(point)
+        alike[lookup.identity(settings)].append(point)
     for group in alike.values():
         with blamed_on_point(group[0].params):
             problem = prepare(group[0].experiment, cache)
@@ -52,6 +53,8 @@ def rankable(problem: Problem) -> dict[str, str | None]:
     scores = {"loss": "min"} | ({"accuracy": "max"} if problem.objective.scoring else {})
     lowest = ["generalization/gap", "consensus/distance_sq", "gossip/rounds", "gossip/bytes"]
     lowest += [f"stability/{name}" for name in MEASURES if experiment.stability.twins]
+    if isinstance(problem.network.module, Solvable) and problem.solutions is not None:
+        lowest.append(problem.network.module.metric)
     modes: dict[str, str | None] = {}
     for split in ("val", "train"):
         modes |= {

@@ -4,15 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dsgd import InputError, randomness
+from dsgd import Experiment, InputError, randomness
 from dsgd.data.partition import partition
 from dsgd.data.sampling import Sampler
 
 SCHEMES = st.sampled_from(["reshuffle", "incremental", "random"])
 
 
+def settings(scheme, batch_size, seed=0):
+    return Experiment(batch_size=batch_size, seed=seed, data={"sampling": scheme})
+
+
 def stream(scheme, size, batch_size, steps, seed=0, worker=0):
-    sampler = Sampler({worker: np.arange(size)}, scheme, batch_size, seed)
+    sampler = Sampler({worker: np.arange(size)}, settings(scheme, batch_size, seed))
     return np.concatenate([sampler.batch(step)[0] for step in range(steps)])
 
 
@@ -43,9 +47,9 @@ def test_each_epoch_visits_each_example_once_whatever_the_batch_size(size, batch
 @given(SCHEMES, st.integers(0, 2000), st.integers(0, 6))
 def test_a_batch_depends_on_neither_the_cohort_nor_earlier_calls(scheme, step, worker):
     shards = dict(enumerate(partition("iid", 45, 7, seed=0)))
-    together = Sampler(shards, scheme, 4, seed=0)
+    together = Sampler(shards, settings(scheme, 4))
     together.batch(1000)
-    alone = Sampler({worker: shards[worker]}, scheme, 4, seed=0)
+    alone = Sampler({worker: shards[worker]}, settings(scheme, 4))
     assert list(together.batch(step)[worker]) == list(alone.batch(step)[0])
     assert set(alone.batch(step)[0]) <= set(shards[worker])
 

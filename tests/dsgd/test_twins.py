@@ -51,7 +51,7 @@ def test_quadratics_match_the_closed_form(npz, topology, algorithm):
     step, entry = (mixing - 0.3 * identity, identity)
     if algorithm == "atc":
         step, entry = 0.7 * mixing, mixing
-    sampler = Sampler(dict(enumerate(problem.shards)), "random", 2, 0)
+    sampler = Sampler(dict(enumerate(problem.shards)), problem.experiment)
     deltas = np.array(
         [
             0.3
@@ -253,7 +253,7 @@ def test_a_twin_trains_only_from_the_step_that_draws_its_example():
 def test_a_twin_forks_at_the_first_batch_that_holds_its_example(sampling, size, seed):
     settings = {"data.sampling": sampling, "batch_size": size, "seed": seed, "model": "linear"}
     problem = problem_of(settings, {"data.train_size": 103, "stability.twins": 20})
-    sampler = Sampler(dict(enumerate(problem.shards)), sampling, size, seed)
+    sampler = Sampler(dict(enumerate(problem.shards)), problem.experiment)
     batches, pairs = [sampler.batch(step) for step in range(12)], problem.pairs
     for position, worker, fork in zip(pairs.positions, pairs.workers, pairs.forks, strict=True):
         assert fork == next((t for t, batch in enumerate(batches) if position in batch), 12)

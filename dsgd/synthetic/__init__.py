@@ -1,0 +1,1 @@
+"""The generated problems of Ma & Zhou 2020, each with its data and its model."""
