@@ -6,14 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from orchestrator.reports import Report, report
     from orchestrator.runs import Run, baseline, run
+    from orchestrator.studies import Study, study
     from orchestrator.sweeps import sweep
     from orchestrator.sweeps.results import Sweep, Trial
 
-__all__ = ["Report", "Run", "Sweep", "Trial", "baseline", "report", "run", "sweep"]
+__all__ = [
+    "Report",
+    "Run",
+    "Study",
+    "Sweep",
+    "Trial",
+    "baseline",
+    "report",
+    "run",
+    "study",
+    "sweep",
+]
 _MODULES = {
     "sweep": "sweeps",
     "Sweep": "sweeps.results",
     "Trial": "sweeps.results",
+    "study": "studies",
+    "Study": "studies",
     "report": "reports",
     "Report": "reports",
 }

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,15 +10,12 @@ import typer
 
 from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
-from dsgd.errors import ClusterError
-from orchestrator import reports, sweeps, tables
-from orchestrator.config import as_plain, load_experiment, load_space
+from orchestrator import reports, search_commands, tables
+from orchestrator.config import as_plain, load_experiment
 from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, results_folder, strict_json
+from orchestrator.options import DryRun, Json, Results, Settings, Verbose
 from orchestrator.process import exit_codes, show_logs, stdout_reserved
-from orchestrator.sweeps.results import Interrupted, Sweep
-from tune_spaces import SHIPPED, SearchSpace
-from tune_spaces.points import first_points
 
 if TYPE_CHECKING:
     from orchestrator.runs import Run
@@ -35,25 +31,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Results = Annotated[Path, typer.Option(metavar="DIR", help="Holds the run folders and mlflow.db.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout, and no more.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's and MLflow's logs.")]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Print the layout, time and memory. Train nothing.")
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),
-]
-
-SWEEP_EPILOG = """\b
-Examples:
-  dsgd sweep quickstart
-  dsgd sweep learning_rates data=mnist model=lenet seeds=[0,1,2]
-  dsgd sweep my_space.yaml early_stopping=asha max_seconds=3600
-
-The format is in docs/sweeps.md, and in the space.yaml of any sweep."""
 
 RUN_EPILOG = f"""\b
 Examples:
@@ -98,34 +75,8 @@ def run(
     return _report(done, json)
 
 
-@app.command(epilog=SWEEP_EPILOG)
-def sweep(
-    space: Annotated[str, typer.Argument(help=f"A YAML file, or {', '.join(SHIPPED)}.")],
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="FILE.yaml | key=value", help="A run's keys go to the space's base."
-        ),
-    ] = None,
-    results: Results = Path("results"),
-    dry_run: DryRun = False,
-    json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Search over any settings with Ray Tune."""
-    show_logs(verbose)
-    loaded, results = load_space(space, settings or []), lookup.absolute(results)
-    if dry_run:
-        check_name_is_free(results, loaded.name)
-        return _estimate_sweep(loaded, json)
-    try:
-        with stdout_reserved(json):
-            done = sweeps.start(loaded, sweeps.stem_of(space), results, True, verbose)
-    except Interrupted as interruption:
-        with suppress(BrokenPipeError, SystemExit):  # Ctrl-C also ends a pipe's reader
-            _report_sweep(interruption.sweep, json)
-        raise
-    return _report_sweep(done, json)
+app.command(epilog=search_commands.SWEEP_EPILOG)(search_commands.sweep)
+app.command(epilog=search_commands.STUDY_EPILOG)(search_commands.study)
 
 
 @app.command()
@@ -271,26 +222,3 @@ def _report(done: "Run", json: bool) -> None:
         print(strict_json({key: getattr(done, key) for key in keys}))
     else:
         tables.print_run(done)
-
-
-def _estimate_sweep(space: SearchSpace, json: bool) -> None:
-    points = first_points(space)
-    with stdout_reserved(json):
-        from orchestrator.sweeps import dry_run, table
-
-        plan = dry_run.estimate(space, points)
-    if json:
-        print(strict_json({"status": "dry_run", **vars(plan)}))
-    else:
-        table.print_plan(plan)
-
-
-def _report_sweep(done: Sweep, json: bool) -> None:
-    from orchestrator.sweeps import files, table
-
-    if json:
-        print(strict_json(files.as_json(done)))
-    else:
-        table.print_sweep(done)
-    if done.status == "failed":
-        raise ClusterError(f"every trial failed: {files.cause_of(done.trials[0].error or '')}")

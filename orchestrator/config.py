@@ -29,7 +29,7 @@ def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Exper
 
 
 def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> SearchSpace:
-    """A shipped space or a file. Further files go to its base, and then the overrides apply."""
+    """A shipped space or a file, with a command's further arguments."""
     shipped = {lookup.spelling(name): path for name, path in SHIPPED.items()}
     path = lookup.absolute(source)
     if (
@@ -40,7 +40,12 @@ def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> Se
             f"{source}: there is no such search space.{suggest(str(source), SHIPPED)} "
             f"Name a YAML file, or one of {', '.join(SHIPPED)}."
         )
-    space, (files, overrides) = SearchSpace.coerce(_resolved(_read(path))), _layers(arguments)
+    return with_arguments(SearchSpace.coerce(_resolved(_read(path))), arguments)
+
+
+def with_arguments(space: SearchSpace, arguments: Sequence[str]) -> SearchSpace:
+    """Files go to the space's base, and then the overrides apply."""
+    files, overrides = _layers(arguments)
     base = merged(space.base, _resolved(merged(*files)))
     base.pop("name", None)  # that of a run
     changes = {key: value for layer in overrides for key, value in layer.items()}

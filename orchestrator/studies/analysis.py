@@ -1,0 +1,116 @@
+"""A study's findings and figures, computed from its run folders alone."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from orchestrator.reports.charts import Chart
+from orchestrator.reports.stored import StoredRun
+from orchestrator.studies.arms import Arms
+from orchestrator.studies.spaces import (
+    OVERRIDES_TAG,
+    PROTOCOL_TAG,
+    SCALE_TAG,
+    STUDY_TAG,
+    definition,
+)
+from orchestrator.studies.verdicts import Finding, Missing
+from tune_spaces import STUDIES
+
+SIZES = {
+    "model": "model.name",
+    "data": "data.name",
+    "training examples": "data.train_size",
+    "workers": "workers",
+    "batch size": "batch_size",
+    "steps": "steps",
+    "rate": "optimizer.lr",
+    "twins": "stability.twins",
+}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    title: str
+    summary: str
+    facts: dict[str, str]
+    findings: list[Finding]
+    charts: list[Chart]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"title": self.title, **self.facts, "findings": findings_json(self.findings)}
+
+
+def analyse(runs: Sequence[StoredRun]) -> Analysis | None:
+    """None unless they are the runs of a study."""
+    if not runs or _tag(runs, STUDY_TAG) not in STUDIES or runs[0].folder.name[:5] != "seed-":
+        return None
+    arms, charts, about = _ended(runs), [], definition(_tag(runs, STUDY_TAG))
+    for build in _claims(runs).CHARTS if arms.runs else ():
+        with suppress(Missing), np.errstate(all="ignore"):
+            charts.append(build(arms))
+    facts = {"study": _tag(runs, STUDY_TAG), "protocol": _protocol(runs)}
+    facts |= {"overrides": given} if (given := _tag(runs, OVERRIDES_TAG)) else {}
+    return Analysis(
+        about["title"], about["summary"], facts | _size(runs), findings_of(runs), charts
+    )
+
+
+@np.errstate(all="ignore")  # a diverged run gives NaN, and an open verdict
+def findings_of(runs: Sequence[StoredRun]) -> list[Finding]:
+    found = _claims(runs).findings(_ended(runs))
+    return [replace(finding, protocol=_protocol(runs)) for finding in found]
+
+
+def findings_json(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    def limit(value: float) -> float | None:
+        return value if math.isfinite(value) else None
+
+    return [
+        {key: getattr(finding, key) for key in ("claim", "verdict", "source", "protocol", "note")}
+        | {
+            "figures": [
+                {"name": check.name, "mean": check.mean, "interval": check.interval()}
+                | {"expected": [limit(check.above), limit(check.below)]}
+                | {"count": check.count, "unit": check.unit, "verdict": check.verdict}
+                for check in finding.checks
+            ]
+        }
+        for finding in findings
+    ]
+
+
+def _claims(runs: Sequence[StoredRun]) -> ModuleType:
+    return import_module(f"orchestrator.studies.claims.{_tag(runs, STUDY_TAG).replace('-', '_')}")
+
+
+def _ended(runs: Sequence[StoredRun]) -> Arms:
+    return Arms([run for run in runs if run.status in ("finished", "diverged")])
+
+
+def _tag(runs: Sequence[StoredRun], name: str) -> str:
+    return str(runs[0].settings.get(f"tracking.tags.{name}", ""))
+
+
+def _protocol(runs: Sequence[StoredRun]) -> str:
+    scale = f"{_tag(runs, SCALE_TAG)} scale" + " with overrides" * bool(_tag(runs, OVERRIDES_TAG))
+    if protocol := _tag(runs, PROTOCOL_TAG):
+        return f"Zhu et al.'s {protocol}, {scale}"
+    ours = _tag(runs, STUDY_TAG) in ("sampling-gossip", "quadratics")
+    return f"ours, {scale}" if ours else f"Ma & Zhou's text, {scale}"
+
+
+def _size(runs: Sequence[StoredRun]) -> dict[str, str]:
+    arms, parts = Arms(runs), []
+    for name, key in SIZES.items():
+        name = "repeats" if key == "workers" and runs[0].settings.get("independent") else name
+        if values := [Path(str(value)).name for value in arms.values(key) if value]:
+            parts.append(f"{name} {', '.join(values)}")
+    return {"size": "; ".join([*parts, f"seeds {len(arms.values('seed'))}"])}

@@ -1,0 +1,105 @@
+"""From paired values to a verdict on a claim. Every study uses these rules, and no others."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dsgd.statistics import margin, mean_and_error
+
+REPRODUCED, CONTRADICTED, INCONCLUSIVE = "reproduced", "contradicted", "inconclusive"
+RISK = 0.05
+
+
+@dataclass(frozen=True)
+class Check:
+    """One quantity, and the open range that a claim puts it in."""
+
+    name: str
+    mean: float
+    error: float
+    """Its standard error. 0 for an exact quantity."""
+    count: int
+    unit: str
+    """What the values are independent over: seeds, twins or repeats."""
+    above: float = -math.inf
+    below: float = math.inf
+
+    def interval(self, risk: float = RISK) -> tuple[float, float]:
+        half = self.error and margin(self.error, self.count, risk)
+        return self.mean - half, self.mean + half
+
+    def verdict_at(self, risk: float) -> str:
+        low, high = self.interval(risk)
+        if self.above < low and high < self.below:
+            return REPRODUCED
+        return CONTRADICTED if high <= self.above or low >= self.below else INCONCLUSIVE
+
+    @property
+    def verdict(self) -> str:
+        return self.verdict_at(RISK)
+
+    @property
+    def shown(self) -> str:
+        if not math.isfinite(self.mean):
+            return "not finite" if self.count else "not run"
+        half = self.interval()[1] - self.mean
+        units = f"{self.count:,} {self.unit}{'s' * (self.count != 1)}"
+        return f"{self.mean:.3g}" + f" ± {half:.2g}" * (half > 0) + f" ({units})"
+
+    @property
+    def expected(self) -> str:
+        if math.isinf(self.above) or math.isinf(self.below):
+            return f"< {self.below:.3g}" if math.isinf(self.above) else f"> {self.above:.3g}"
+        return f"{self.above:.3g} to {self.below:.3g}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    source: str
+    checks: list[Check] = field(repr=False)
+    note: str = ""
+    protocol: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """All checks must hold. One that fails must do so at a risk divided among them all."""
+        if any(c.verdict_at(RISK / len(self.checks)) == CONTRADICTED for c in self.checks):
+            return CONTRADICTED
+        holds = self.checks and all(check.verdict == REPRODUCED for check in self.checks)
+        return REPRODUCED if holds else INCONCLUSIVE
+
+
+class Missing(Exception):
+    """The runs that a claim is about were left out, or did not end."""
+
+
+def finding(
+    claim: str, source: str, checks: Callable[[], Iterable[Check]], note: str = ""
+) -> Finding:
+    try:
+        return Finding(claim, source, list(checks()), note)
+    except Missing as missing:
+        return Finding(claim, source, [], f"Not tested: {missing}.")
+
+
+def mean_is(
+    name: str,
+    values: ArrayLike,
+    *,
+    above: float = -math.inf,
+    below: float = math.inf,
+    unit: str = "seed",
+) -> Check:
+    """One value that is not finite leaves the check open: dropping it would favour its arm."""
+    sample = np.asarray(values, float)
+    mean, error = mean_and_error(sample) if np.isfinite(sample).all() else (math.nan, math.nan)
+    return Check(name, mean, error, len(sample), unit, above, below)
+
+
+def exactly(name: str, value: float, count: int, unit: str, **limits: float) -> Check:
+    """For what is counted rather than estimated, such as the cases that break a bound."""
+    return replace(mean_is(name, [value], unit=unit, **limits), error=0.0, count=count)
