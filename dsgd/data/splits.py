@@ -7,6 +7,7 @@ import numpy as np
 from torch.utils._pytree import tree_leaves
 
 from dsgd import lookup, randomness
+from dsgd.catalog import GENERATED
 from dsgd.data.datasets import read_datasets
 from dsgd.data.examples import Corpus, Examples
 from dsgd.data.folders import read_folder
@@ -29,8 +30,9 @@ def read_corpus(settings: DataSettings, seed: int, repeats: int = 1) -> Corpus:
     else:
         root = Path(settings.root or Path.home() / ".cache" / "dsgd")
         function = lookup.resolve("data", name)
+        offered = {"repeats": repeats} if name in GENERATED else {"root": root}
         with randomness.seeded(seed, Purpose.DATASET):
-            returned = lookup.call("data", function, settings.args, root=root, repeats=repeats)
+            returned = lookup.call("data", function, settings.args, **offered)
             corpus = returned if isinstance(returned, Corpus) else read_datasets(returned)
     _check(corpus)
     return corpus

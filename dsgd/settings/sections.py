@@ -111,6 +111,8 @@ class DataSettings(Section):
             raise InputError("data.per_class: it and data.train_size each set the size. Keep one.")
         if self.drop_last and self.batches != "stream":
             raise InputError("data.drop_last: fixed batches are always full. Keep one of the two.")
+        if self.name in GENERATED and "repeats" in self.args:
+            raise InputError("data.args.repeats: set workers, and independent=true.")
         for key in ("train_size", "val_fraction") if self.name in GENERATED else ():
             if getattr(self, key):
                 raise InputError(f"data.{key}: {self.name} is generated. Size it in data.args.")
