@@ -99,6 +99,31 @@ def test_every_layout_agrees_on_twins_control_and_bounds(actors, control):
     assert_same(result.twins.columns, expected.twins.columns)
 
 
+@pytest.mark.parametrize(
+    ("settings", "tables"),
+    [
+        (
+            {"data": "phase_retrieval", "data.args": {"dimension": 4, "measurements": 24}}
+            | {"independent": True, "eval.incoherence": True},
+            ["repeats"],
+        ),
+        (
+            {"model": user_models.normed, "model.start": "different", "data.train_size": 80}
+            | {"data.batches": "mixed", "control": {"t_gamma": 4, "rounds": 2}}
+            | {"eval": {"incoherence": True, "example_losses": True, "batch_norm": "first_worker"}},
+            ["examples", "incoherence", "control"],
+        ),
+    ],
+)
+def test_every_layout_agrees_on_starts_repeats_and_incoherence(settings, tables):
+    result, expected = on_actors(settings, actors=3)[0], train(EXACT | settings)
+    assert result.metrics["incoherence/epsilon"] > 0
+    assert_same_results(result, expected)
+    for name in tables:
+        ours, theirs = getattr(result, name), getattr(expected, name)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-9, equal_nan=True)
+
+
 def test_allreduce_agrees_on_uneven_cohorts_with_unused_parameters():
     settings = MOMENTUM | {"algorithm": "allreduce", "model": user_models.Branching}
     assert_same(on_actors(settings, actors=3)[1], trained(settings).worker_parameters())
