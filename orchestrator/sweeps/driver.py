@@ -1,9 +1,11 @@
 """A sweep from start to end."""
 
+import gc
 import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -51,7 +53,7 @@ def run_sweep(
 ) -> Sweep:
     session = Session(points[0].experiment, space.name, results, Display(progress), verbose)
     with ThreadPoolExecutor(1) as thread:
-        with session, said_once():
+        with ExitStack() as until_ray_ends, session, said_once():
             session.begin()
             driver, status = Driver(space, points, stem, session), "finished"
             try:
@@ -62,7 +64,12 @@ def run_sweep(
                 driver.close("failed")
                 raise
             sweep = driver.close(status)
-            drawing = thread.submit(report, sweep.folder)  # while Ray shuts down
+            # The report is drawn while Ray shuts down. A collection in its thread would then free
+            # Tune's actor handles, which makes Ray end the process.
+            if gc.isenabled():
+                gc.disable()
+                until_ray_ends.callback(gc.enable)
+            drawing = thread.submit(report, sweep.folder)
         sweep = driver.record.with_report(sweep, drawing)
     if status == "interrupted":
         raise Interrupted(sweep)
