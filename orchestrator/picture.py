@@ -31,7 +31,7 @@ def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None
     figure.suptitle(title, parse_math=False)
     edges, directed, total = edges_of(topology.dense())
     draw_graph(graph, topology.workers, edges, directed, name, BLUE)
-    caption = "Arrows point the way that weights travel" if directed else ""
+    caption = "Arrows point the way that weights travel" * has_arrows(topology.workers, directed)
     if len(edges) < total:
         caption = f"{len(edges):,} of {total:,} edges"
     graph.set_title(caption, fontsize=9, color=GREY, y=-0.06)
@@ -50,6 +50,10 @@ def edges_of(matrix: np.ndarray) -> tuple[np.ndarray, bool, int]:
     if (total := len(edges)) > MAX_EDGES:
         edges = edges[np.random.default_rng(0).choice(total, MAX_EDGES, replace=False)]
     return edges, directed, total
+
+
+def has_arrows(workers: int, directed: bool) -> bool:
+    return directed and workers <= MAX_LABELLED
 
 
 def draw_graph(
@@ -81,7 +85,7 @@ def draw_graph(
             **curved,
         )
     else:
-        _draw_edges(axes, points[edges], directed and workers <= MAX_LABELLED, name, alpha)
+        _draw_edges(axes, points[edges], has_arrows(workers, directed), name, alpha)
         size = area / (14 if small else 3)
         axes.scatter(points[:, 0], points[:, 1], s=size, color=colour, zorder=3, linewidths=0)
     axes.set_aspect("equal", adjustable="datalim")

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 from matplotlib.figure import Figure
 
-from orchestrator.picture import MAX_EDGES, draw_graph, edges_of
+from orchestrator.picture import MAX_EDGES, draw_graph, edges_of, has_arrows
 from orchestrator.reports.chart import Chart
 from orchestrator.reports.labels import labels, signature
 from orchestrator.reports.panels import PAGE_INCHES
@@ -56,7 +56,9 @@ def graphs(series: Sequence[Series]) -> Iterator[Chart]:
     notes = {
         f"{sizes[0]:,} workers.": len(set(sizes)) == 1,
         "An edge is a positive weight in the first seed's mixing matrix.": True,
-        "Arrows point the way that weights travel.": any(directed for _, directed in found),
+        "Arrows point the way that weights travel.": any(
+            map(has_arrows, sizes, (d for _, d in found))
+        ),
         f"A graph shows at most {MAX_EDGES:,} edges.": any(len(e) == MAX_EDGES for e, _ in found),
         f"Shown are {len(chosen)} of {len(distinct):,} graphs.": len(chosen) < len(distinct),
     }

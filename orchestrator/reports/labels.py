@@ -1,5 +1,6 @@
 """Naming settings by what differs between them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,20 +32,26 @@ def differing(settings: Sequence[Settings]) -> list[str]:
 
 def labels(settings: Sequence[Settings]) -> list[str]:
     """Different for different settings, and empty if all are the same."""
-    keys = sorted(differing(settings), key=lambda key: (key.startswith(MINOR), key not in BARE))
-    is_short = sum(not key.startswith(MINOR) for key in keys) <= MAX_WORDS
+    rank = {key: index for index, key in enumerate(BARE)}
+    keys = sorted(differing(settings), key=lambda k: (k.startswith(MINOR), rank.get(k, len(rank))))
+    settings = _without_folders(settings, keys)
+    major = [key for key in keys if not key.startswith(MINOR)]
+    # Among many keys, a value that most share goes without saying.
+    usual = _majorities(settings, major[1:]) if len(major) > MAX_WORDS else {}
+    wanted = {*usual, *[key for key in major if key not in usual][:MAX_WORDS]}
     kept: list[str] = []
     for key in keys:
-        is_wanted = is_short and not key.startswith(MINOR)
-        if is_wanted or _kinds(settings, [*kept, key]) > _kinds(settings, kept):
+        if key in wanted or _kinds(settings, [*kept, key]) > _kinds(settings, kept):
             kept.append(key)
-    names = short_keys(kept)
-    return [
-        ", ".join(
-            f"{names[key]}=" * (key not in BARE) + typed(one[key]) for key in kept if key in one
+    names = {key: f"{name}=" * (key not in BARE) for key, name in short_keys(kept).items()}
+
+    def label(one: Settings) -> str:
+        values = {key: typed(one[key]) for key in kept if key in one}
+        return ", ".join(
+            names[key] + text for key, text in values.items() if text != usual.get(key)
         )
-        for one in _without_folders(settings, kept)
-    ]
+
+    return list(map(label, settings))
 
 
 def typed(value: Any) -> str:
@@ -54,6 +61,16 @@ def typed(value: Any) -> str:
 
 def _kinds(settings: Sequence[Settings], keys: Sequence[str]) -> int:
     return len({repr([one.get(key) for key in keys]) for one in settings})
+
+
+def _majorities(settings: Sequence[Settings], keys: Sequence[str]) -> dict[str, str]:
+    counts = {key: Counter(typed(one[key]) for one in settings if key in one) for key in keys}
+    return {
+        key: text
+        for key, found in counts.items()
+        for text, count in found.items()
+        if 2 * count > found.total() == len(settings)
+    }
 
 
 def _without_folders(settings: Sequence[Settings], keys: Sequence[str]) -> Sequence[Settings]:

@@ -18,7 +18,7 @@ from orchestrator.reports.curves import curves
 from orchestrator.reports.front import front
 from orchestrator.reports.graphs import graphs
 from orchestrator.reports.places import beside
-from orchestrator.reports.series import Series, Source, drawn, gather, problem_names
+from orchestrator.reports.series import MAX_DRAWN, Series, Source, drawn, gather, problem_names
 from orchestrator.reports.stability import stability
 from orchestrator.reports.style import looks
 from orchestrator.tables import counted
@@ -50,13 +50,13 @@ class Gallery:
 def write_page(folders: Sequence[Path], page: Path) -> Report:
     sources = [Source.read(folder) for folder in folders]
     series, gallery = gather(sources), Gallery()
-    studies = [
-        (analysis, [gallery.add(chart, prefix) for chart in analysis.charts])
-        for source in sources
-        if (analysis := _analysis(source))
-        for prefix in [f"{source.folder.name}-" * (len(sources) > 1)]
-    ]
-    sections = {title: list(map(gallery.add, found)) for title, found in _charts(series).items()}
+    analyses = {source: found for source in sources if (found := _analysis(source))}
+    studies = []
+    for source, analysis in analyses.items():
+        prefix = f"{source.folder.name}-" * (len(sources) > 1)
+        studies.append((analysis, [gallery.add(chart, prefix) for chart in analysis.charts]))
+    general = _charts(series, [one for one in series if one.source not in analyses])
+    sections = {title: list(map(gallery.add, found)) for title, found in general.items()}
     html = _template().render(
         title=studies[0][0].title if studies and len(sources) == 1 else _title(sources),
         sources=sources,
@@ -90,10 +90,10 @@ def _analysis(source: Source) -> "Analysis | None":
     return analyse(source.runs)
 
 
-def _charts(series: Sequence[Series]) -> dict[str, list[Chart]]:
+def _charts(series: Sequence[Series], outside_studies: Sequence[Series]) -> dict[str, list[Chart]]:
     """By section. A study brings its own curves."""
-    curved, note = drawn([s for s in series if not (s.source.is_study and s.source.sweep)])
-    hues = looks([one.label for one in curved or drawn(series)[0]])
+    curved, note = drawn(outside_studies)
+    hues = looks([one.label for one in (series if len(series) <= MAX_DRAWN else curved)])
     return {
         "Curves": list(curves(curved, hues, note)),
         "Graphs": list(graphs(series)),

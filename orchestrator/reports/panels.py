@@ -18,6 +18,7 @@ from orchestrator.reports.style import GREY, Look, is_built_in, looks, number_lo
 COLUMN_INCHES, PAGE_INCHES = 3.4, 6.8
 LETTER_INCHES, LINE_INCHES = 0.056, 0.145
 """Of the small text in legends and at ticks."""
+MAX_LINES_BELOW = 8
 SERIES = "series"
 """A hue of this name gives its legend no title."""
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.8, "zorder": 1}
@@ -97,7 +98,7 @@ class Panels:
 
 
 def add_legend(figure: Figure, entries: Sequence[Entry], title: str | None = None) -> None:
-    """Below the panels, in a figure that grows to hold it."""
+    """Below the panels, or beside one panel if it is long. The figure grows to hold it."""
     if not entries:
         return
     width, height = figure.get_size_inches()
@@ -106,10 +107,15 @@ def add_legend(figure: Figure, entries: Sequence[Entry], title: str | None = Non
     fitting = max(1, int(width / (longest * LETTER_INCHES + 0.42)))
     columns = math.ceil(len(labels) / math.ceil(len(labels) / fitting))
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns) + bool(title)
-    figure.set_size_inches(width, height + lines * LINE_INCHES)
+    place: Any = "outside lower center"
+    if lines > MAX_LINES_BELOW and columns == 1 and width == COLUMN_INCHES:
+        place = "outside right upper"
+        figure.set_size_inches(PAGE_INCHES, max(height, (lines + 1) * LINE_INCHES))
+    else:
+        figure.set_size_inches(width, height + lines * LINE_INCHES)
     handles = [handle for handle, _ in entries]
     title = title and wrapped(title, 50)
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
+    figure.legend(handles, labels, loc=place, ncols=columns, title=title)
 
 
 def key(look: Look, line: bool, marker: bool) -> Line2D:

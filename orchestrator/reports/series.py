@@ -13,7 +13,7 @@ from orchestrator.reports.labels import labels, signature
 from orchestrator.reports.stored import StoredRun, stored_runs, sweep_summary, trial_number
 
 MAX_DRAWN = 8
-PROBLEM_KEYS = ("data.name", "data.args.", "data.seed", "data.val_fraction", "data.train_size")
+PROBLEM_KEYS = ("data.name", "data.args.", "data.seed", "data.val_fraction")
 
 
 @dataclass(frozen=True, eq=False)

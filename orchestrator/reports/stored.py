@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
-from dsgd import InputError
+from dsgd import Experiment, InputError
+from orchestrator.config import as_plain
 from orchestrator.folder import FORMAT
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -23,7 +24,7 @@ LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class StoredRun:
     folder: Path
     settings: dict[str, Any] = field(repr=False)
-    """config.yaml, by dotted keys and with lists as tuples."""
+    """config.yaml, by dotted keys and with lists as tuples. A newer key has its default."""
     summary: dict[str, Any] = field(repr=False)
     variant: str | None
     """Its trial's, once the sweep has recorded that trial."""
@@ -124,7 +125,13 @@ def _read(folder: Path, variant: str | None) -> StoredRun:
         settings = dict(_dotted(yaml.load(path.read_bytes(), LOADER)))
         if missing := {"seed", "workers", "topology.name"} - settings.keys():
             raise KeyError(min(missing))
+    settings |= {key: value for key, value in _defaults().items() if key not in settings}
     return StoredRun(folder=folder, settings=settings, summary=_summary(folder), variant=variant)
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return dict(_dotted(as_plain(Experiment())))
 
 
 def _dotted(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

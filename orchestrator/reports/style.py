@@ -109,10 +109,10 @@ def number_log_axis(axis: Axis) -> None:
     """Ticks that suit its range, as plain text: mathtext is off, and slow."""
     low, high = sorted(axis.get_view_interval())
     decades = np.log10(high) - np.log10(low)
-    if decades < 1.1:
+    if decades < 0.55:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:
-        steps = (1, 2, 5) if decades < 2.5 else (1,)
+        steps = (1, 2, 3, 5, 7) if decades < 1.1 else (1, 2, 5) if decades < 2.5 else (1,)
         axis.set_major_locator(LogLocator(subs=steps, numticks=8))
     axis.set_minor_locator(NullLocator())
     plain = low >= 2e-4 and high < 1e5

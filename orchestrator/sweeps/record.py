@@ -69,7 +69,7 @@ class SweepRecord:
             done = drawing.result()
         except Exception as error:
             retry = command("report", sweep.folder.name, results=sweep.folder.parent)
-            log.warning("The report failed (%r). The results are safe; try: %s", error, retry)
+            log.warning("The results are safe, but the report failed: %s\nTry: %s", error, retry)
             return sweep
         self._tracker.attach(self.tracked, filter(None, vars(done).values()))
         return replace(sweep, report=done.report)

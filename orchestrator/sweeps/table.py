@@ -106,4 +106,7 @@ def interval_text(name: str, interval: Interval) -> str:
 def _figure(name: str, value: float, digits: int = 3) -> str:
     if name == "gossip/bytes":
         return size(value)
-    return format(value, ".2%" if "accuracy" in name else f"#.{digits}g")
+    if "accuracy" in name:
+        return f"{value:.2%}"
+    rounded = f"{value:#.{digits}g}"
+    return f"{float(rounded):.0f}" if 10 ** (digits - 1) <= abs(float(rounded)) < 1e6 else rounded

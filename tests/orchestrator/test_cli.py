@@ -245,6 +245,7 @@ def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(stop, tmp_p
     assert summary["status"] == "interrupted"
     assert [trial["status"] for trial in summary["trials"]] == ["finished", "interrupted"]
     assert (tmp_path / "results/cut/best.yaml").exists()
+    assert "interrupted at step" in (tmp_path / "results/cut/report.html").read_text("utf-8")
     client = MlflowClient(f"sqlite:///{tmp_path}/results/mlflow.db")
     for run_id in (summary["mlflow_run_id"], summary["trials"][1]["mlflow_run_ids"][0]):
         assert client.get_run(run_id).info.status == "KILLED"

@@ -94,8 +94,8 @@ def runs(results):
         "b": {"seed": 1},
         "again": {},
         "star": {"topology": "star"},
-        "less": {"data.train_size": 64},
-        "less-star": {"data.train_size": 64, "topology": "star"},
+        "less": {"data.val_fraction": 0.3},
+        "less-star": {"data.val_fraction": 0.3, "topology": "star"},
         "wild": {"optimizer.lr": 1e38},
         "alone": {"workers": 1},
     }
@@ -182,6 +182,10 @@ def test_labels_name_what_differs_and_not_what_follows():
     other = {"seed": 1, "steps": 20, "optimizer.milestones": (8, 16), "topology.name": "grid"}
     assert labels([one, other | {"tracking.tags.a": "b"}]) == ["ring, steps=10", "grid, steps=20"]
     assert labels([{"data.name": "/a/x.npz"}, {"data.name": "/a/y.npz"}]) == ["x.npz", "y.npz"]
+    usual = {"topology.name": "ring"} | dict.fromkeys("abcde", 0)
+    changes = [{}, {"topology.name": "grid", "a": 1}, {"b": 1, "c": 1}, {"d": 1}, {"e": 1}]
+    expected = ["ring", "grid, a=1", "ring, b=1, c=1", "ring, d=1", "ring, e=1"]
+    assert labels([usual | change for change in changes]) == expected
 
 
 def test_stored_runs_of_a_sweep_a_trial_and_a_run(done, runs):
@@ -252,7 +256,7 @@ def test_several_runs_pool_their_seeds_and_keep_other_data_apart(runs, results):
     assert counts.idxmax().endswith("(a)") and any("(diverged)" in name for name in counts.index)
     front = pd.read_csv(written.figures / "loss_against_bytes.csv")
     sizes = front.groupby("data and loss").size().to_dict()
-    assert sizes == {"train_size=128": 3, "train_size=64": 2}
+    assert sizes == {"val_fraction=null": 3, "val_fraction=0.3": 2}
     text = Page(written.report).text
     assert "2 different data sets or losses" in text and "diverged at step" in text
 

@@ -172,6 +172,8 @@ def test_diverged_failed_and_dead_trials_are_marked_and_the_rest_go_on(results):
     assert "died" in errors[2]
     assert done.trials[1].metrics == {}
     assert "Of 4 trials, 1 diverged and 2 failed." in done.notes
+    for words in ("diverged at step", "failed at step", "ArithmeticError: the user&#39;s own bug"):
+        assert words in done.report.read_text("utf-8")
     assert_nothing_is_left()
 
 
