@@ -1,6 +1,7 @@
 """The frame that charts share: a panel for each value of a column, and one legend below them."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,13 +68,13 @@ class Panels:
             axes = figure.add_subplot(rows, columns, index + 1, sharey=shared)
             draw(axes, part)
             if self.panel:
-                is_word = isinstance(value, str) and value[:1].isalpha()
+                is_word = isinstance(value, str) and bool(re.search(r"[^\W\d]{2}|^[^\W\d]", value))
                 title = value if is_word else f"{self.panel} = {wrapped(value, 200)}"
                 axes.set_title(wrapped(title, letters))
             if index + columns >= len(parts):
                 axes.set_xlabel(wrapped(self.x, letters))
             if index % columns == 0:
-                axes.set_ylabel(wrapped(self.y, 30 if columns == 3 else 36))
+                axes.set_ylabel(wrapped(self.y, 26 if columns == 3 else 32))
         for axes in figure.axes:
             self._scale(axes)
         names = [value for value, _ in split(table, self.hue)]

@@ -25,19 +25,14 @@ def stability(series: Sequence[Series], first: Sequence[Series]) -> Iterator[Cha
     wanted = list(dict.fromkeys(families[one] for one in first if one in families))
     wanted = (wanted or list(dict.fromkeys(families.values())))[:MAX_DRAWN]
     chosen = [one for one in usable if families[one] in wanted]
-    if not chosen:
+    if len({_gap(one) for one in chosen}) < 2:
         return
     by_twins = all(len(one.runs) == 1 for one in chosen)
     units = [_twins(one) if by_twins else one.finals(METRIC) for one in chosen]
     geometric = not by_twins and all((values > 0).all() for values in units)  # a twin may have 0
     log = geometric or spans_decades([values.mean() for values in units])
     rows = [
-        (
-            one.graph,
-            others,
-            one.finals("topology/spectral_gap").mean(),
-            *interval(values, geometric),
-        )
+        (one.graph, others, _gap(one), *interval(values, geometric))
         for (one, others), values in zip(_families(chosen).items(), units, strict=True)
     ]
     table = pd.DataFrame(rows, columns=["topology", OTHERS, GAP, *COLUMNS])
@@ -80,6 +75,10 @@ def _families(series: Sequence[Series]) -> dict[Series, str]:
         for settings in given_settings(series)
     ]
     return dict(zip(series, labels(rest), strict=True))
+
+
+def _gap(series: Series) -> float:
+    return float(series.finals("topology/spectral_gap").mean().round(12))
 
 
 def _twins(series: Series) -> np.ndarray:
