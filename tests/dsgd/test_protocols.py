@@ -131,7 +131,7 @@ def test_power_iteration_finds_the_top_of_a_hessian():
     inputs = problem_of(changes).trial_batch()[0].flatten(1)
     at_zero = torch.linalg.eigvalsh(inputs.T @ inputs / 8)[-1] / 10  # the softmax is uniform there
     found = run(changes, {"eval.incoherence": True}).metrics["incoherence/L"]
-    assert found == pytest.approx(at_zero, rel=1e-3)
+    assert found == pytest.approx(at_zero.item(), rel=1e-3)
 
 
 def test_measuring_incoherence_changes_no_result():

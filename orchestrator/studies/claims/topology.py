@@ -43,10 +43,12 @@ def findings(arms: Arms) -> list[Finding]:
             "Each seed is compared at the lowest training loss that all its graphs reach.",
         ),
         finding(
-            "The graphs differ more with more workers", seen, partial(_widens, arms, "workers")
+            "The ring's gap exceeds the complete graph's by more with more workers",
+            seen,
+            partial(_widens, arms, "workers"),
         ),
         finding(
-            "The graphs differ more for VGG-11 than for ResNet-18",
+            "It does so by more for VGG-11 than for ResNet-18",
             seen,
             partial(_widens, arms, "model.name", ("resnet18", "vgg11")),
         ),
