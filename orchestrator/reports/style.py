@@ -54,7 +54,7 @@ TOPOLOGIES = {
     "torus": PINK,
     "star": SKY,
     "hypercube": INDIGO,
-    "exponential_undirected": OLIVE,
+    "exponential_undirected": GREEN,
     "disconnected": BLACK,
 }
 SAMPLINGS = {"reshuffle": BLUE, "incremental": ORANGE, "random": GREEN}

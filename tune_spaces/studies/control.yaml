@@ -32,7 +32,13 @@ shared:
       control: {t_gamma: 0.8, rounds: 0, outside: average}
   metric: generalization/gap
 quick:
-  base: {workers: 16, steps: 300, batch_size: 16, eval: {every: 15}}
+  base:
+    # Each seed draws its own split. A fixed one would shift every seed's gap alike.
+    data: {val_fraction: 0.3, train_size: 512}
+    workers: 16
+    steps: 300
+    batch_size: 8
+    eval: {every: 15}
   seeds: [0, 1, 2, 3, 4, 5]
 paper:
   base: {model: resnet18, data: cifar10, workers: 32, batch_size: 64, eval: {every: 50}}

@@ -10,7 +10,12 @@ shared:
     topology.name: {grid: [complete, exponential, grid, ring]}
   metric: generalization/gap
 quick:
-  base: {steps: 300, batch_size: 16, eval: {every: 15}}
+  base:
+    # Each seed draws its own split. A fixed one would shift every seed's gap alike.
+    data: {val_fraction: 0.3, train_size: 512}
+    steps: 300
+    batch_size: 8
+    eval: {every: 15}
   space:
     workers: {grid: [16, 32]}
   seeds: [0, 1, 2, 3, 4, 5]

@@ -73,7 +73,7 @@ def _position(run: StoredRun) -> float:
 def _arms_of(arms: Arms, variant: str) -> dict[str, Arms]:
     key, prefix = VARIED[variant]
     parts = sorted(arms.where("variant", variant).by(key), key=lambda p: _position(p[1].runs[0]))
-    return {f"{prefix}{value}": own for value, own in parts}
+    return {prefix + (f"{value:g}" if prefix else value): own for value, own in parts}
 
 
 def _ratios(arms: Arms, variants: tuple[str, ...], metric: str, bound: str) -> Iterator[Check]:
