@@ -17,7 +17,6 @@ from dsgd.stability.layers import named_layer
 from dsgd.training.rows import RowLayout
 
 STATISTICS = (
-    "offset",
     "skewness",
     "excess_kurtosis",
     "ks_distance",
@@ -75,8 +74,7 @@ class Differences:
         values = np.sort((differences - differences.mean()).ravel() / differences.std())
         squares = values * values
         skewness, kurtosis = (squares * values).mean(), (squares * squares).mean() - 3
-        shape = abs(differences.mean()) / differences.std(), skewness, kurtosis
-        self._rows.append([*shape, _ks_distance(values), *self._by_worker(differences)])
+        self._rows.append([skewness, kurtosis, _ks_distance(values), *self._by_worker(differences)])
         kept = min(self._share, len(values))  # evenly spaced ranks keep the distribution's shape
         ranks = (np.arange(kept) + 0.5) * len(values) / kept
         self._values.append(values[ranks.astype(int)].astype(np.float32))

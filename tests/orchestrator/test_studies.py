@@ -90,7 +90,7 @@ def test_the_theorems_hold_on_quadratics_and_the_papers_rate_diverges(done):
     proved = [f for f in done("quadratics").findings if "theorems" in f.source]
     assert {finding.verdict for finding in proved} == {"reproduced"}
     assert done("phase-retrieval").findings[0].verdict == "contradicted"
-    assert done("gaussianity").findings[2].verdict != "reproduced"
+    assert done("gaussianity").findings[1].verdict == "contradicted"
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "reproduced"), (-1, "contradicted")])

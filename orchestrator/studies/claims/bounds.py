@@ -44,6 +44,12 @@ def findings(arms: Arms) -> list[Finding]:
         ),
         finding("The workers' differences are independent", assumed, partial(_independent, arms)),
         finding(
+            "The differences are centred near 0",
+            "Zhu et al., their histogram",
+            partial(_centred, arms),
+            "The limit is ours. R twins of mean 0 give about 1/√R.",
+        ),
+        finding(
             "The differences are large enough that m·d·μ₀² ≥ 1",
             assumed,
             partial(_large, arms),
@@ -91,6 +97,12 @@ def _independent(arms: Arms) -> Iterator[Check]:
     for name, own in _arms_of(arms, "graph").items():
         values = own.per_seed("theory/correlation")
         yield mean_is(f"{name}: correlation", values, above=-0.1, below=0.1)
+
+
+def _centred(arms: Arms) -> Iterator[Check]:
+    for name, own in _arms_of(arms, "graph").items():
+        ratios = own.per_seed("theory/mu") / own.per_seed("theory/sigma")
+        yield mean_is(f"{name}: μ ÷ σ", ratios, below=0.5)
 
 
 def _large(arms: Arms) -> Iterator[Check]:

@@ -1,4 +1,4 @@
-"""The weight differences of twins are independent, centred Gaussians (Zhu et al. 2022)."""
+"""The weight differences of twins are independent Gaussians (Zhu et al. 2022)."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +16,6 @@ LABELS = {
     "worker_ks_distance": "KS distance",
     "excess_kurtosis": "excess kurtosis",
     "skewness": "skewness",
-    "offset": "|mean| ÷ deviation",
     "worker_correlation": "correlation of workers",
 }
 
@@ -31,12 +30,6 @@ def findings(arms: Arms) -> list[Finding]:
             partial(_small, arms, shape),
             "The limits are ours. A Laplace distribution has a KS distance of 0.06, and an excess "
             "kurtosis of 3.",
-        ),
-        finding(
-            "They are centred on 0",
-            "Zhu et al., their histogram",
-            partial(_small, arms, {"offset": 0.1}),
-            "Under a softmax, the last layer's updates sum to 0, so this says little.",
         ),
         finding(
             "They are independent between workers",
@@ -62,7 +55,7 @@ def _small(arms: Arms, limits: dict[str, float]) -> Iterator[Check]:
             yield mean_is(
                 f"{graph}: {LABELS[name]}",
                 units,
-                above=-np.inf if name in ("worker_ks_distance", "offset") else -limit,
+                above=-np.inf if name == "worker_ks_distance" else -limit,
                 below=limit,
                 unit="twin" if len(values) == 1 else "seed",
             )
