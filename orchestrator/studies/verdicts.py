@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import binomtest
 
 from dsgd.statistics import margin, mean_and_error
 
@@ -20,7 +21,7 @@ class Check:
     name: str
     mean: float
     error: float
-    """Its standard error. 0 for an exact quantity."""
+    """Its standard error."""
     count: int
     unit: str
     """What the values are independent over: seeds, twins or repeats."""
@@ -28,14 +29,14 @@ class Check:
     below: float = math.inf
 
     def interval(self, risk: float = RISK) -> tuple[float, float]:
-        half = self.error and margin(self.error, self.count, risk)
+        half = margin(self.error, self.count, risk)
         return self.mean - half, self.mean + half
 
     def verdict_at(self, risk: float) -> str:
         low, high = self.interval(risk)
         if self.above < low and high < self.below:
             return REPRODUCED
-        return CONTRADICTED if high <= self.above or low >= self.below else INCONCLUSIVE
+        return CONTRADICTED if high < self.above or low > self.below else INCONCLUSIVE
 
     @property
     def verdict(self) -> str:
@@ -45,15 +46,46 @@ class Check:
     def shown(self) -> str:
         if not math.isfinite(self.mean):
             return "not finite" if self.count else "not run"
-        half = self.interval()[1] - self.mean
         units = f"{self.count:,} {self.unit}{'s' * (self.count != 1)}"
-        return f"{self.mean:.3g}" + f" ± {half:.2g}" * (half > 0) + f" ({units})"
+        return f"{self._figure()} ({units})"
+
+    def _figure(self) -> str:
+        half = self.interval()[1] - self.mean
+        return f"{self.mean:.3g}" + f" ± {half:.2g}" * (half > 0)
 
     @property
     def expected(self) -> str:
         if math.isinf(self.above) or math.isinf(self.below):
             return f"< {self.below:.3g}" if math.isinf(self.above) else f"> {self.above:.3g}"
         return f"{self.above:.3g} to {self.below:.3g}"
+
+
+class Share(Check):
+    """Of the units, with Clopper and Pearson's interval, which also holds at 0 and at 1."""
+
+    def interval(self, risk: float = RISK) -> tuple[float, float]:
+        if math.isnan(self.mean):
+            return math.nan, math.nan
+        found = binomtest(round(self.mean * self.count), self.count).proportion_ci(1 - risk)
+        return float(found.low), float(found.high)
+
+    def _figure(self) -> str:
+        low, high = self.interval()
+        return f"{self.mean:.3g}, from {low:.3g} to {high:.3g}"
+
+
+class Exceptions(Check):
+    """A count of the cases that break a claim about every case."""
+
+    def interval(self, risk: float = RISK) -> tuple[float, float]:
+        return self.mean, self.mean
+
+    def verdict_at(self, risk: float) -> str:
+        return INCONCLUSIVE if math.isnan(self.mean) else CONTRADICTED if self.mean else REPRODUCED
+
+    @property
+    def expected(self) -> str:
+        return "0"
 
 
 @dataclass(frozen=True)
@@ -100,6 +132,17 @@ def mean_is(
     return Check(name, mean, error, len(sample), unit, above, below)
 
 
-def exactly(name: str, value: float, count: int, unit: str, **limits: float) -> Check:
-    """For what is counted rather than estimated, such as the cases that break a bound."""
-    return replace(mean_is(name, [value], unit=unit, **limits), error=0.0, count=count)
+def share_positive(
+    name: str, values: ArrayLike, *, above: float, below: float = math.inf, unit: str = "repeat"
+) -> Check:
+    return Share(**vars(mean_is(name, _positive(values), above=above, below=below, unit=unit)))
+
+
+def none_positive(name: str, values: ArrayLike, unit: str = "repeat") -> Check:
+    signs = _positive(values)
+    return Exceptions(name, float(signs.sum()), 0.0, len(signs), unit, 0, 0)
+
+
+def _positive(values: ArrayLike) -> np.ndarray:
+    """1, 0 or NaN."""
+    return np.sign(np.asarray(values, float)).clip(min=0)

@@ -1,4 +1,4 @@
-"""Quadratics and phase retrieval, against hand-worked values and loops written from the formulas."""
+"""Quadratics and phase retrieval, against worked values and loops written from the formulas."""
 
 import numpy as np
 import pytest

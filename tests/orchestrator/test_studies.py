@@ -101,7 +101,7 @@ def test_the_topology_verdicts_follow_the_results(done, tmp_path, sign, verdict)
         stability = dict.fromkeys(["stability/distributed", "stability/consensus"], 5 + sign * rank)
         return {"generalization/gap": gap + run.seed, "train/loss": 1 / (1 + steps)} | stability
 
-    expected = [*[verdict] * 3, "inconclusive", *[verdict] * 3]
+    expected = [*[verdict] * 3, "inconclusive", *[verdict] * 4]
     assert verdicts(planted(done("topology"), tmp_path, columns)) == expected
 
 

@@ -11,7 +11,7 @@ from dsgd import InputError
 from orchestrator.studies import zhu
 from orchestrator.studies.arms import alike, exceeds
 from orchestrator.studies.spaces import study_space
-from orchestrator.studies.verdicts import Finding, mean_is
+from orchestrator.studies.verdicts import Finding, mean_is, none_positive, share_positive
 from tune_spaces import STUDIES
 from tune_spaces.points import first_points
 
@@ -46,7 +46,16 @@ def test_too_little_evidence_is_inconclusive():
     holds = mean_is("", [1, 1.1, 0.9], above=0)
     assert verdict(holds) == "reproduced"
     assert verdict() == verdict(mean_is("", [5], above=0)) == "inconclusive"
+    assert verdict(mean_is("", [0, 0], above=0)) == "inconclusive"
     assert verdict(holds, mean_is("", [1, 1.1, 0.9, np.nan], above=0)) == "inconclusive"
+
+
+def test_a_share_has_an_exact_interval_and_one_exception_breaks_a_rule():
+    few, many = (share_positive("", np.ones(count), above=0.9) for count in (4, 50))
+    assert few.interval() == pytest.approx((0.025 ** (1 / 4), 1))
+    assert (few.verdict, many.verdict) == ("inconclusive", "reproduced")
+    found = [none_positive("", values).verdict for values in ([0, -1], [-1, 1e-9], [-1, np.nan])]
+    assert found == ["reproduced", "contradicted", "inconclusive"]
 
 
 def test_alike_needs_evidence_of_closeness():

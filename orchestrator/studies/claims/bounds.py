@@ -67,6 +67,11 @@ def findings(arms: Arms) -> list[Finding]:
             "Zhu et al.",
             partial(_trend, arms, "control", "theory/corollary5_h", 1),
         ),
+        finding(
+            "The measured ε² grows with t_Γ too",
+            "Zhu et al., their reading of Corollary 5",
+            partial(_trend, arms, "control", STABILITY, 1),
+        ),
     ]
 
 

@@ -22,11 +22,11 @@ from orchestrator.studies.verdicts import Check, Finding, Missing, finding, mean
 
 MEASURES: dict[str, Measure] = {
     "ln ε²": log_of("stability/distributed"),
-    "ln ε_c²": log_of("stability/consensus"),
+    "ln ε² of the mean model": log_of("stability/consensus"),
     "gap": "generalization/gap",
 }
 PHASES = ("phase 1", "phase 2", "phase 3")
-T_GAMMA = "t_Γ, as a share of the run"
+T_GAMMA = "start, as a share of the run"
 
 
 def findings(arms: Arms) -> list[Finding]:
@@ -145,7 +145,7 @@ def _variants_chart(
 
 def _distance_chart(arms: Arms) -> Chart:
     def schedule(run: StoredRun) -> str:
-        return f"t_Γ = {_share(run):g}" if run.variant == "to the end" else str(run.variant)
+        return f"from {_share(run):g}" if run.variant == "to the end" else str(run.variant)
 
     label = "consensus distance Ξ²"
     own = arms.where("variant", "uncontrolled", "to the end", "early only", "late only")
@@ -155,7 +155,7 @@ def _distance_chart(arms: Arms) -> Chart:
     return lines(
         "distance",
         "What control does",
-        data[data["step"] > 0],
+        data[data["step"] > 0].sort_values("control", kind="stable"),
         x="step",
         y=label,
         hue="control",

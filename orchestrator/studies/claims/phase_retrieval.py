@@ -9,7 +9,14 @@ import pandas as pd
 
 from orchestrator.reports.charts import Chart, boxes, lines
 from orchestrator.studies.arms import Arms, difference, exceeds
-from orchestrator.studies.verdicts import Check, Finding, Missing, exactly, finding, mean_is
+from orchestrator.studies.verdicts import (
+    Check,
+    Finding,
+    Missing,
+    finding,
+    none_positive,
+    share_positive,
+)
 
 NOISE, ERROR, LOSS = "data.args.noise_variance", "solution/error", "train/loss"
 SCHEMES = ("reshuffle", "incremental", "random")
@@ -79,18 +86,18 @@ def _single_examples(arms: Arms) -> Iterator[Check]:
     own = arms.where("variant", "single examples")
     if own.values("optimizer.lr") != [0.1]:
         raise Missing("the rate is not 0.1")
-    diverged = sum(run.status == "diverged" for run in own.runs)
-    yield exactly("runs that diverged", diverged, len(own.runs), "run", below=1)
-    if not diverged:
+    diverged = [run.status == "diverged" for run in own.runs]
+    yield none_positive("runs that diverged", diverged, "run")
+    if not any(diverged):
         errors = own.per_repeat(ERROR)
         yield exceeds("error, first − last", errors.iloc[:, 0], errors.iloc[:, -1], "repeat")
 
 
 def _recovers(arms: Arms) -> Iterator[Check]:
     for scheme in SCHEMES:
-        recovered = _last(arms, scheme, 0, ERROR) < RECOVERED
+        margins = RECOVERED - _last(arms, scheme, 0, ERROR)
         name = f"{scheme}: share of the errors below {RECOVERED}"
-        yield mean_is(name, recovered, above=0.9, unit="repeat")
+        yield share_positive(name, margins, above=0.9)
 
 
 def _faster(arms: Arms) -> Iterator[Check]:
@@ -116,7 +123,7 @@ def _either_side(arms: Arms) -> Iterator[Check]:
     for level in _noisy(arms):
         lead = difference(*(_last(arms, scheme, level, ERROR) for scheme in SCHEMES[:2]))
         name = f"σ² = {level}: share of the repeats where its error is lower"
-        yield mean_is(name, (lead > 0).where(lead.notna()), above=0, below=1, unit="repeat")
+        yield share_positive(name, lead, above=0, below=1)
 
 
 def _boxes(name: str, metric: str, label: str, arms: Arms) -> Chart:
@@ -128,7 +135,9 @@ def _boxes(name: str, metric: str, label: str, arms: Arms) -> Chart:
         for level in _levels(arms)
         for scheme in SCHEMES
     )
-    caption = "Over the repeats. The extremes of incremental are its best and its worst."
+    fixed = data[data["sampling"] == "incremental"].groupby(axis, sort=False)[label]
+    ends = (f"{own.min():.3g} and {own.max():.3g} at σ² = {level}" for level, own in fixed)
+    caption = f"Over the repeats. The best and worst of incremental are {'; '.join(ends)}."
     return boxes(name, f"The {label}", data, x=axis, y=label, hue="sampling", caption=caption)
 
 

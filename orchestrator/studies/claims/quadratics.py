@@ -8,12 +8,21 @@ import pandas as pd
 
 from orchestrator.reports.charts import Chart, boxes, lines
 from orchestrator.studies.arms import Arms, difference, exceeds
-from orchestrator.studies.verdicts import Check, Finding, Missing, exactly, finding, mean_is
+from orchestrator.studies.verdicts import (
+    Check,
+    Finding,
+    Missing,
+    finding,
+    mean_is,
+    none_positive,
+    share_positive,
+)
 
 DISTANCE, SCHEMES = "solution/distance_sq", ("reshuffle", "incremental", "random")
 APART, SHARED, FLAT = "incoherent", "one minimizer", "underdetermined"
 ROUNDING = 1e-24
 """Squared distances below this are float64's rounding."""
+SLACK = 1 + 1e-9
 
 
 def findings(arms: Arms) -> list[Finding]:
@@ -76,13 +85,13 @@ def _with_bounds(own: Arms) -> tuple[pd.DataFrame, pd.DataFrame]:
     distances.columns = pd.Index(distances.columns // losses, name="epoch")
     rate, floor = (_constant(own, name).to_numpy()[:, None] for name in ("rate", "floor"))
     left = rate ** distances.columns.to_numpy()
-    bounds = left * distances[[0]].to_numpy() + (1 - left) * floor + ROUNDING
+    bounds = left * distances[[0]].to_numpy() + (1 - left) * floor
     return distances, pd.DataFrame(bounds, distances.index, distances.columns)
 
 
 def _ratios(own: Arms) -> pd.DataFrame:
     distances, bounds = _with_bounds(own)
-    return (distances / bounds).iloc[:, 1:]
+    return (distances / (bounds + ROUNDING)).iloc[:, 1:]
 
 
 def _holds(arms: Arms, scheme: str) -> Iterator[Check]:
@@ -94,28 +103,24 @@ def _holds(arms: Arms, scheme: str) -> Iterator[Check]:
         )
 
 
-def _none(name: str, broken: pd.Series) -> Check:
-    return exactly(name, broken.sum(), len(broken), "repeat", below=1)
-
-
 def _on_every_path(arms: Arms) -> Iterator[Check]:
     for scheme in SCHEMES[:2]:
-        held = _ratios(_arm(arms, SHARED, scheme)) <= 1 + 1e-9
-        yield _none(f"{scheme}: paths above their bound", ~held.all(axis=1))
+        worst = _ratios(_arm(arms, SHARED, scheme)).max(axis=1, skipna=False)
+        yield none_positive(f"{scheme}: paths above their bound", worst - SLACK)
 
 
 def _never_worse(arms: Arms) -> Iterator[Check]:
     for name in ("rate", "floor"):
         ours, theirs = (_constant(_arm(arms, APART, s), name) for s in ("reshuffle", "random"))
-        yield _none(
-            f"problems where its {name} is larger", ~(difference(ours, theirs * (1 + 1e-9)) <= 0)
+        yield none_positive(
+            f"problems where its {name} is larger", difference(ours, theirs * SLACK)
         )
 
 
 def _either_side(arms: Arms) -> Iterator[Check]:
     lead = difference(*(_constant(_arm(arms, APART, scheme), "floor") for scheme in SCHEMES[:2]))
     name = "share of the problems where it is lower"
-    yield mean_is(name, (lead > 0).where(lead.notna()), above=0, below=1, unit="repeat")
+    yield share_positive(name, lead, above=0, below=1)
 
 
 def _settled(arms: Arms, scheme: str) -> pd.Series:
@@ -132,14 +137,14 @@ def _nearer(arms: Arms) -> Iterator[Check]:
 def _converges(arms: Arms) -> Iterator[Check]:
     for scheme in SCHEMES[:2]:
         distances = _arm(arms, FLAT, scheme).per_repeat(DISTANCE)
-        falls = distances.diff(axis=1).iloc[:, 1:] <= ROUNDING
-        yield _none(f"{scheme}: paths whose distance ever grew", ~falls.all(axis=1))
+        growth = np.diff(distances, axis=1).max(1) - ROUNDING
+        yield none_positive(f"{scheme}: paths whose distance ever grew", growth)
         left = distances.iloc[:, -1] / distances.iloc[:, 0]
         yield mean_is(f"{scheme}: distance², last ÷ first", left, below=1e-6, unit="repeat")
 
 
 def _bounds_chart(arms: Arms) -> Chart:
-    label, parts = "squared distance to the minimizer", []
+    label, parts = "distance² to the minimizer", []
     for variant in (APART, SHARED):
         for scheme in SCHEMES:
             distances, bounds = _with_bounds(_arm(arms, variant, scheme))
@@ -159,7 +164,7 @@ def _bounds_chart(arms: Arms) -> Chart:
 
 
 def _floors_chart(arms: Arms) -> Chart:
-    label, parts = "squared distance to the minimizer", []
+    label, parts = "distance² to the minimizer", []
     for scheme in SCHEMES:
         floor = _constant(_arm(arms, APART, scheme), "floor")
         for name, values in {
@@ -181,7 +186,7 @@ def _floors_chart(arms: Arms) -> Chart:
 
 
 def _flat_chart(arms: Arms) -> Chart:
-    label = "squared distance to the shortest minimizer"
+    label = "distance² to the shortest minimizer"
     data = pd.concat(
         _arm(arms, FLAT, scheme).per_repeat(DISTANCE).melt(value_name=label).assign(sampling=scheme)
         for scheme in SCHEMES

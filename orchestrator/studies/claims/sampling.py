@@ -19,7 +19,8 @@ from orchestrator.studies.verdicts import Check, Finding, finding
 
 SCHEME = "data.sampling"
 PERMUTATIONS = ("reshuffle", "incremental")
-ADVANTAGE = "mean ln training loss, random − scheme"
+ADVANTAGE = "advantage in ln(training loss)"
+CAPTION = "Each dot is one seed's mean ln(training loss) under random draws, less the scheme's."
 
 
 def findings(arms: Arms) -> list[Finding]:
@@ -66,12 +67,13 @@ def loss_curves(arms: Arms, panel: str | None = None) -> Chart:
         y=label,
         hue="sampling",
         panel=panel,
+        share_y=True,
         log_y=True,
     )
 
 
 def _advantage(arms: Arms) -> Chart:
-    title, caption = "The advantage over random draws", "Each dot is one seed's difference."
+    title, caption = "The advantage over random draws", CAPTION
     return points(
         "advantage",
         title,

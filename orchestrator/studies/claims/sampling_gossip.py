@@ -7,7 +7,7 @@ import pandas as pd
 
 from orchestrator.reports.charts import Chart, points
 from orchestrator.studies.arms import Arms, difference, exceeds
-from orchestrator.studies.claims.sampling import ADVANTAGE, advantages, loss_curves, speed
+from orchestrator.studies.claims.sampling import ADVANTAGE, CAPTION, advantages, loss_curves, speed
 from orchestrator.studies.verdicts import Check, Finding, finding
 
 GRAPH = "topology.name"
@@ -32,14 +32,18 @@ def findings(arms: Arms) -> list[Finding]:
         finding(
             "Reshuffling beats random draws on every graph", source, partial(survives, "reshuffle")
         ),
-        finding("So does a fixed order", source, partial(survives, "incremental")),
+        finding(
+            "A fixed order beats random draws on every graph",
+            source,
+            partial(survives, "incremental"),
+        ),
         finding("The ring keeps more than half of reshuffling's advantage", source, keeps_half),
     ]
 
 
 def _advantage(arms: Arms) -> Chart:
     data = pd.concat(advantages(own).assign(topology=graph) for graph, own in arms.by(GRAPH))
-    title, caption = "The advantage over random draws", "Each dot is one seed's difference."
+    title, caption = "The advantage over random draws", CAPTION
     return points(
         "advantage",
         title,

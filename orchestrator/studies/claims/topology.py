@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 import pandas as pd
 
+from dsgd.settings.times import as_step
 from orchestrator.reports.charts import Chart, lines, points
 from orchestrator.reports.stored import StoredRun
 from orchestrator.studies.arms import (
@@ -25,7 +26,7 @@ from orchestrator.studies.arms import (
 from orchestrator.studies.verdicts import Check, Finding, Missing, finding
 from orchestrator.studies.zhu import CELL_KEYS, cell_name
 
-GAP, GRAPH = "generalization/gap", "topology.name"
+GAP, STABILITY, GRAPH = "generalization/gap", "stability/distributed", "topology.name"
 GRAPHS = ("complete", "exponential", "grid", "ring")
 EARLY = 0.2
 """The share of a run that counts as early: half of the first phase."""
@@ -61,12 +62,18 @@ def findings(arms: Arms) -> list[Finding]:
         finding(
             "The workers' stability ε² orders complete < exponential < grid < ring",
             proved,
-            partial(_stability, arms, "stability/distributed", "ε²"),
+            partial(_stability, arms, log_of(STABILITY), "ε²"),
         ),
         finding(
-            "The consensus model's stability ε_c² has that order too",
+            "It has that order before the rate first drops",
+            "Zhu et al., Corollary 2",
+            partial(_stability, arms, _before_the_drop, "ε²"),
+            "The corollary assumes a constant rate. A small one lets any graph reach consensus.",
+        ),
+        finding(
+            "The consensus model's stability ε_c² has that order at the end",
             "our test: the gap depends on ε_c²",
-            partial(_stability, arms, "stability/consensus", "ε_c²"),
+            partial(_stability, arms, log_of("stability/consensus"), "ε_c²"),
         ),
     ]
 
@@ -143,9 +150,18 @@ def _early(arms: Arms) -> Iterator[Check]:
             yield exceeds(f"{name}: complete − {graph}", gaps["complete"], gaps[graph])
 
 
-def _stability(arms: Arms, metric: str, symbol: str) -> Iterator[Check]:
+def _before_the_drop(run: StoredRun) -> float:
+    """ln ε² at the last evaluation of the first phase."""
+    total = run.settings["steps"]
+    drop = min(
+        (as_step(time, total) for time in run.settings["optimizer.milestones"]), default=total
+    )
+    return float(np.log(curve(run, STABILITY).loc[:drop].iloc[-1]))
+
+
+def _stability(arms: Arms, measure: Measure, symbol: str) -> Iterator[Check]:
     for name, cell in _cells(arms):
-        logs = _by_graph(cell, log_of(metric))
+        logs = _by_graph(cell, measure)
         for denser, sparser in pairwise(GRAPHS):
             label = f"{name}: ln {symbol}, {sparser} − {denser}"
             yield exceeds(label, logs[sparser], logs[denser])
@@ -192,15 +208,16 @@ CHARTS = [
         {"at the last step": _last_gap, "at equal training loss": _gap_at_equal_loss},
     ),
     partial(_curves, "training-loss", "The training loss", "training loss", "train/loss", True),
-    partial(_curves, "stability", "The workers' stability", "ε²", "stability/distributed", True),
+    partial(_curves, "stability", "The workers' stability", "ε²", STABILITY, True),
     partial(
         _against_complete,
         "stability-differences",
-        "Stability at the last step, against the complete graph's",
-        "ln of the ratio",
+        "Stability, against the complete graph's",
+        "ln(ε² ÷ the complete graph's)",
         {
-            "workers, ε²": lambda _: log_of("stability/distributed"),
-            "consensus model, ε_c²": lambda _: log_of("stability/consensus"),
+            "workers, before the rate drops": lambda _: _before_the_drop,
+            "workers, at the end": lambda _: log_of(STABILITY),
+            "mean model, at the end": lambda _: log_of("stability/consensus"),
         },
     ),
 ]
