@@ -24,10 +24,11 @@ def replica_bytes(problem: Problem) -> int:
 
 
 def own_bytes(problem: Problem) -> int:
-    """The run that is training, with its gradients and scratch rows."""
+    """The run that is training, with its gradients, scratch rows and starts."""
     experiment = problem.experiment
     looks_ahead = experiment.control.is_on and experiment.control.distance == "local"
-    return replica_bytes(problem) + (1 + looks_ahead) * row_bytes(problem) * experiment.workers
+    scratch = (1 + looks_ahead) * row_bytes(problem) * experiment.workers
+    return replica_bytes(problem) + scratch + sum(rows.nbytes for rows in problem.starts.values())
 
 
 def state_bytes(problem: Problem) -> int:

@@ -13,6 +13,7 @@ from actors.layout import Layout, plan_layout, round_seconds
 from dsgd import Experiment, cost, memory
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
+from dsgd.theory import curvature
 from dsgd.training.loop import total_steps
 from dsgd.training.shelf import Shelf
 from dsgd.training.trainer import choose_device
@@ -68,7 +69,8 @@ def seconds(problem: Problem, layout: Layout) -> float | None:
     step = math.ceil(experiment.workers / layout.actors) * batch + round_seconds(problem, layout)
     evaluations = 1 + math.ceil(experiment.steps / int(experiment.eval.every))
     batches = _scored_examples(problem) / experiment.batch_size
-    return total_steps(problem) * step + evaluations * batches / layout.actors * batch / 3
+    measuring = evaluations * batches / 3 + curvature.extra_batches(problem)
+    return total_steps(problem) * step + measuring / layout.actors * batch
 
 
 def _scored_examples(problem: Problem) -> float:

@@ -84,7 +84,8 @@ class DataSettings(Section):
         "reshuffle",
         rules.one_of("reshuffle", "incremental", "random", "random_shared"),
         "A new order each epoch (`reshuffle`), one fixed order (`incremental`), or draws with "
-        "replacement: each worker's own (`random`), or one position for all (`random_shared`).",
+        "replacement: each worker's own (`random`), or the same positions in all shards of one "
+        "size (`random_shared`).",
     )
     order: tuple[int, ...] | str | None = setting(
         None,
@@ -164,7 +165,9 @@ class EvalSettings(Section):
         "The consensus model's BatchNorm statistics: `recomputed` for it, or the `first_worker`'s.",
     )
     example_losses: bool = setting(
-        False, rules.FLAG, "At the end, write each training example's loss to `examples.csv`."
+        False,
+        rules.FLAG,
+        "At the end, write the evaluated training examples' losses to `examples.csv`.",
     )
     incoherence: bool = setting(
         False, rules.FLAG, "At the end, measure the incoherence of the losses (Ma & Zhou 2020)."

@@ -50,7 +50,7 @@ def of_the_setup(problem: Problem) -> list[Condition]:
         Condition("plain_awc", not departures, "W ← PW − ηG", departures or "awc"),
         Condition(
             "one_random_example",
-            sampling.startswith("random") and size == 1,
+            sampling.startswith("random") and size == 1 and not experiment.data.reshuffled_epochs,
             "one random example a step",
             f"batches of {size}, {sampling}",
         ),

@@ -1,14 +1,19 @@
 """Measuring the incoherence of a run's losses: exactly where the model can, or else by proxies."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dsgd import randomness
+from dsgd.catalog import GENERATED
 from dsgd.errors import InputError
+from dsgd.lookup import blamed_on
+from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
 from dsgd.synthetic.solvable import Solvable
 from dsgd.theory.incoherence import Incoherence
@@ -33,12 +38,53 @@ def check_measurable(problem: Problem) -> None:
             raise InputError(
                 "eval.incoherence: it needs fixed losses. Set data.batches=fixed, or batch_size=1."
             )
+        _try_second_derivatives(problem)
+    elif experiment.loss != GENERATED.get(str(experiment.model.name)):
+        raise InputError(
+            "eval.incoherence: it is known for this problem's own loss. Use loss=auto."
+        )
     counts = [len(pieces) for pieces in problem.pieces]
     if (count := max(counts) if experiment.independent else sum(counts)) > MAX_LOSSES:
         raise InputError(
             f"eval.incoherence: there are {count:,} losses, and the limit is {MAX_LOSSES:,}. "
             "Use larger fixed batches, or less data."
         )
+
+
+def _try_second_derivatives(problem: Problem) -> None:
+    parameters = list(problem.network.trainable.values())
+    with blamed_on("eval.incoherence", "the model's second derivatives"), _twice_differentiable():
+        untouched = preserved_attributes(*problem.user_objects)
+        with randomness.preserved_globals(), problem.network.stand_ins(), untouched:
+            problem.network.start_training()
+            inputs, targets = problem.trial_batch()
+            loss = problem.objective.example_losses(problem.network(inputs), targets).mean()
+            parts = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
+            _hessian_times(parts, parameters, map(torch.ones_like, parameters))
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """Fused attention and cuDNN's recurrent layers have no second derivative."""
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(False):
+        yield
+
+
+@torch.enable_grad()
+def _hessian_times(
+    gradient: Sequence[Tensor], parameters: Sequence[Tensor], vector: Iterable[Tensor]
+) -> Sequence[Tensor]:
+    slope = torch.stack([(g * v).sum() for g, v in zip(gradient, vector, strict=True)]).sum()
+    if not slope.requires_grad:
+        return [torch.zeros_like(parameter) for parameter in parameters]
+    return torch.autograd.grad(slope, parameters, retain_graph=True, materialize_grads=True)
+
+
+def extra_batches(problem: Problem) -> int:
+    """About how many batches' gradients a network's proxies cost."""
+    if not problem.experiment.eval.incoherence or isinstance(problem.network.module, Solvable):
+        return 0
+    return (CHECKPOINTS + 1) * (sum(map(len, problem.pieces)) + 2 * POWER_ITERATIONS)
 
 
 def as_metrics(found: Incoherence | None, sampling: str) -> dict[str, float]:
@@ -103,20 +149,11 @@ class NetworkProxies:
             if not vector.norm() > 0:
                 break
             along = layout.views(vector / vector.norm()).values()
-            with torch.enable_grad():
-                slope = torch.stack(
-                    [(p * v).sum() for p, v in zip(parts, along, strict=True)]
-                ).sum()
-            if not slope.requires_grad:
-                break
-            product = torch.autograd.grad(
-                slope, parameters, retain_graph=True, materialize_grads=True
-            )
-            vector = self._packed(product, row)
+            vector = self._packed(_hessian_times(parts, parameters, along), row)
             size = float(vector.norm())
         return size
 
-    @torch.enable_grad()
+    @_twice_differentiable()
     def _gradient(
         self, row: Tensor, piece: int, create_graph: bool = False
     ) -> tuple[float, Sequence[Tensor]]:

@@ -1,6 +1,7 @@
 """A study's findings and figures, computed from its run folders alone."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,9 +11,10 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import yaml
 
 from orchestrator.reports.charts import Chart
-from orchestrator.reports.stored import StoredRun
+from orchestrator.reports.stored import StoredRun, reading
 from orchestrator.studies.arms import Arms
 from orchestrator.studies.spaces import (
     OVERRIDES_TAG,
@@ -21,8 +23,9 @@ from orchestrator.studies.spaces import (
     STUDY_TAG,
     definition,
 )
-from orchestrator.studies.verdicts import Finding, Missing
-from tune_spaces import STUDIES
+from orchestrator.studies.verdicts import REPRODUCED, Finding, Missing
+from orchestrator.tables import counted
+from tune_spaces import STUDIES, SearchSpace
 
 SIZES = {
     "model": "model.name",
@@ -66,6 +69,12 @@ def analyse(runs: Sequence[StoredRun]) -> Analysis | None:
 @np.errstate(all="ignore")  # a diverged run gives NaN, and an open verdict
 def findings_of(runs: Sequence[StoredRun]) -> list[Finding]:
     found = _claims(runs).findings(_ended(runs))
+    if unfinished := _unfinished_trials(runs):
+        note = f"{counted(unfinished, 'trial')} of the study did not end, so this stays open."
+        found = [
+            replace(one, is_partial=True, note=note) if one.verdict == REPRODUCED else one
+            for one in found
+        ]
     return [replace(finding, protocol=_protocol(runs)) for finding in found]
 
 
@@ -93,6 +102,20 @@ def _claims(runs: Sequence[StoredRun]) -> ModuleType:
 
 def _ended(runs: Sequence[StoredRun]) -> Arms:
     return Arms([run for run in runs if run.status in ("finished", "diverged")])
+
+
+def _unfinished_trials(runs: Sequence[StoredRun]) -> int:
+    """Of those that the sweep's space.yaml lists. A trial also ends when a seed diverges."""
+    path = runs[0].folder.parent.parent / "space.yaml"
+    with reading(path):
+        space = SearchSpace.coerce(yaml.safe_load(path.read_bytes()))
+    sizes = (
+        [len(dimension.values) for dimension in arm.space.values()] for arm in space.arms.values()
+    )
+    finished = Counter(run.folder.parent for run in runs if run.status == "finished")
+    ended = {trial for trial, seeds in finished.items() if seeds == len(space.trial_seeds)}
+    ended |= {run.folder.parent for run in runs if run.status == "diverged"}
+    return max(sum(map(math.prod, sizes)) - len(ended), 0)
 
 
 def _tag(runs: Sequence[StoredRun], name: str) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsgd.settings.times import as_step
 from orchestrator.reports.stored import StoredRun
-from orchestrator.studies.verdicts import Check, Missing, mean_is
+from orchestrator.studies.verdicts import Check, Missing, mean_is, share_positive
 
 Measure = str | Callable[[StoredRun], float]
 """A metric's last value, or a function of a finished run."""
@@ -101,8 +102,8 @@ def log_of(metric: str) -> Measure:
 
 def mean_log_loss(run: StoredRun) -> float:
     """How fast a run trains: the mean of ln(training loss) at the evaluations after any warm-up."""
-    losses = curve(run, "train/loss")
-    return float(np.log(losses[losses.index > run.settings["optimizer.warmup"]]).mean(skipna=False))
+    warmup = as_step(run.settings["optimizer.warmup"], run.settings["steps"])
+    return float(np.log(curve(run, "train/loss").loc[warmup + 1 :]).mean(skipna=False))
 
 
 def difference(first: pd.Series, second: pd.Series) -> pd.Series:
@@ -119,6 +120,12 @@ def alike(name: str, first: pd.Series, second: pd.Series, far: pd.Series, scale:
     distance = difference(far, (first + second).dropna() / 2).mean()
     within = float(np.fmax(TOLERANCE * abs(scale), abs(distance) / 2))
     return mean_is(name, difference(first, second), above=-within, below=within)
+
+
+def either_side(name: str, first: pd.Series, second: pd.Series) -> Iterator[Check]:
+    """One repeat on each side shows it, and no sample can contradict it."""
+    for side, sign in (("lower", -1), ("higher", 1)):
+        yield share_positive(f"{name} is {side}", sign * difference(first, second), above=0)
 
 
 def _unique(values: Any) -> Any:

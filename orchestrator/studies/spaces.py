@@ -43,14 +43,15 @@ def study_space(
         )
     parts = definition(name)
     layers = [parts["shared"], parts[scale], parts.get(protocol or "", {})]
-    base = merged(*(layer.pop("base", {}) for layer in layers))
+    base = merged(
+        *(layer.pop("base", {}) for layer in layers), zhu.PROTOCOLS.get(protocol or "", {})
+    )
     rest: Any = OmegaConf.to_container(OmegaConf.merge(*layers))
     own = SearchSpace.coerce(rest | {"base": base})
-    own = zhu.under_protocol(own, protocol) if protocol else own
 
     space = overridden(with_arguments(own, arguments), changes or {})
     _check_comparable(name, own, space)
-    space = zhu.completed(space, protocol) if protocol else space
+    space = zhu.completed(zhu.with_its_graphs(space, protocol), protocol) if protocol else space
     words = [*arguments, *(f"{key}={shown(value)}" for key, value in (changes or {}).items())]
     given = " ".join(word for word in words if not word.startswith("name="))[:MAX_TAG]
     tags = {STUDY_TAG: name, SCALE_TAG: scale, PROTOCOL_TAG: protocol, OVERRIDES_TAG: given}

@@ -95,6 +95,8 @@ class Finding:
     checks: list[Check] = field(repr=False)
     note: str = ""
     protocol: str = ""
+    is_partial: bool = False
+    """Some of the study's runs failed or never ended, and might have gone against the claim."""
 
     @property
     def verdict(self) -> str:
@@ -102,7 +104,7 @@ class Finding:
         if any(c.verdict_at(RISK / len(self.checks)) == CONTRADICTED for c in self.checks):
             return CONTRADICTED
         holds = self.checks and all(check.verdict == REPRODUCED for check in self.checks)
-        return REPRODUCED if holds else INCONCLUSIVE
+        return REPRODUCED if holds and not self.is_partial else INCONCLUSIVE
 
 
 class Missing(Exception):
@@ -132,10 +134,8 @@ def mean_is(
     return Check(name, mean, error, len(sample), unit, above, below)
 
 
-def share_positive(
-    name: str, values: ArrayLike, *, above: float, below: float = math.inf, unit: str = "repeat"
-) -> Check:
-    return Share(**vars(mean_is(name, _positive(values), above=above, below=below, unit=unit)))
+def share_positive(name: str, values: ArrayLike, *, above: float) -> Check:
+    return Share(**vars(mean_is(name, _positive(values), above=above, unit="repeat")))
 
 
 def none_positive(name: str, values: ArrayLike, unit: str = "repeat") -> Check:

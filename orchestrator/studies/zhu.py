@@ -17,22 +17,29 @@ PROTOCOLS: dict[str, dict[str, str]] = {
     "text": {"data.sampling": "random_shared"},
     "code": {"model.start": "different", "eval.batch_norm": "first_worker"},
 }
+GRAPH = "topology.name"
 CELL_KEYS = ("model.name", "data.name", "workers")
 """The rate, the length and parts of the protocol follow from these."""
 
 
-def under_protocol(space: SearchSpace, protocol: str) -> SearchSpace:
+def with_its_graphs(space: SearchSpace, protocol: str) -> SearchSpace:
     """The theory needs a symmetric matrix, and the code's exponential one is not."""
 
-    def graphs(dimensions: Mapping[str, Dimension]) -> dict[str, Dimension]:
-        if protocol == "code" or not (own := dimensions.get("topology.name")):
-            return dict(dimensions)
-        names = (f"{name}_undirected" if name == "exponential" else name for name in own.values)
-        return {**dimensions, "topology.name": replace(own, values=tuple(names))}
+    def symmetric(name: Any) -> Any:
+        return "exponential_undirected" if name == "exponential" else name
 
+    def graphs(dimensions: Mapping[str, Dimension]) -> dict[str, Dimension]:
+        if not (own := dimensions.get(GRAPH)):
+            return dict(dimensions)
+        names = dict.fromkeys(map(symmetric, own.values))
+        return {**dimensions, GRAPH: replace(own, values=tuple(names))}
+
+    if protocol == "code":
+        return space
+    fixed = (space.base.get("topology") or {}).get("name")
     return replace(
         space,
-        base=merged(space.base, PROTOCOLS[protocol]),
+        base=merged(space.base, {GRAPH: symmetric(fixed)} if fixed else {}),
         space=graphs(space.space),
         variants={k: replace(v, space=graphs(v.space)) for k, v in space.variants.items()},
     )

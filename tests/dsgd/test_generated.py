@@ -164,6 +164,7 @@ def test_a_repeat_is_the_same_among_any_number_and_at_any_noise():
         ({"data.args.rank": 9}, "data.args.rank"),
         ({"data.args.losses": 10**10}, "the limit is"),
         ({"data.args.repeats": 3}, "independent=true"),
+        ({"loss": "mse", "eval.incoherence": True}, "this problem's own loss"),
         ({"data.train_size": 4}, "is generated"),
         ({"data": "digits", "model": "quadratics"}, "the model of data=quadratics"),
         ({"independent": True, "stability.twins": 2}, "stability.twins: it needs workers"),

@@ -145,3 +145,18 @@ def test_measuring_incoherence_changes_no_result():
     assert untimed(plain.history)[-1].items() <= measured.history[-1].items()
     with pytest.raises(InputError, match="needs fixed losses"):
         problem_of({"eval.incoherence": True})
+
+
+def test_attention_is_measured_and_a_layer_without_second_derivatives_is_refused_at_once():
+    def attending():
+        layer = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True)
+        return nn.Sequential(nn.Flatten(1, 2), layer, nn.Flatten(), nn.Linear(64, 10))
+
+    class Bag(nn.EmbeddingBag):
+        def forward(self, inputs):
+            return super().forward((inputs > 0).flatten(1).long())
+
+    changes = {"data": {"batches": "fixed", "train_size": 40}, "eval.incoherence": True}
+    assert run(changes, {"model": attending}).metrics["incoherence/L"] > 0
+    with pytest.raises(InputError, match="the model's second derivatives"):
+        problem_of(changes, {"model": lambda: Bag(2, 10)})

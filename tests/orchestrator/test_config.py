@@ -1,10 +1,12 @@
 import re
 import shlex
+from itertools import pairwise
 
 import pytest
 
 from dsgd import Experiment, InputError
 from orchestrator.config import as_yaml, load_experiment, load_space
+from orchestrator.studies.spaces import study_space
 from tests.orchestrator.conftest import ROOT
 from tune_spaces import SHIPPED
 from tune_spaces.points import first_points
@@ -101,6 +103,21 @@ def test_every_command_in_the_docs_has_valid_settings(monkeypatch):
             assert first_points(
                 load_space(name, [w for w in words if not re.search(r"^--|\.npz|my_", w)])
             )
+
+
+def test_every_study_in_the_docs_has_valid_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pages = "\n".join(
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    )
+    for file in re.findall(r"data=([\w-]+\.npz)", pages):
+        (tmp_path / file).touch()
+    commands = re.findall(r"^dsgd study ([^#\n]*)", pages.replace("\\\n", ""), re.MULTILINE)
+    assert len(commands) > 3
+    for name, *words in map(shlex.split, commands):
+        options = dict(pairwise(words))
+        scale, protocol = options.get("--scale", "quick"), options.get("--protocol")
+        assert first_points(study_space(name, scale, protocol, [w for w in words if "=" in w]))
 
 
 def test_the_search_spaces_in_the_docs_are_valid(tmp_path):

@@ -115,8 +115,8 @@ def test_a_gap_that_only_reflects_training_further_vanishes_at_equal_loss(done, 
     at_the_end, at_equal_loss, *_ = findings_of(
         stored_runs(planted(done("topology"), tmp_path, columns))
     )
-    assert at_the_end.checks[2].mean == pytest.approx(20, abs=1e-3)
-    assert [check.mean for check in at_equal_loss.checks] == pytest.approx([0] * 6, abs=1e-2)
+    assert at_the_end.checks[3].mean == pytest.approx(20, abs=1e-3)
+    assert [check.mean for check in at_equal_loss.checks] == pytest.approx([0] * 8, abs=1e-2)
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "reproduced"), (-1, "contradicted")])
@@ -144,6 +144,19 @@ def test_a_diverged_seed_is_not_dropped_and_a_missing_arm_is_named(done, tmp_pat
     report(copy)
     (first, _) = json.loads((copy / "findings.json").read_text())["findings"]
     assert first["note"] == "Not tested: no run with data.sampling=random has ended."
+
+
+def test_a_claim_about_every_graph_stays_open_if_one_graph_failed(done, tmp_path):
+    def columns(run, steps):
+        return {"train/loss": 1 + (run.settings["data.sampling"] == "random")}
+
+    copy = planted(done("sampling-gossip"), tmp_path, columns)
+    assert verdicts(copy) == ["reproduced"] * 3
+    for summary in copy.glob("trial-*=ring/seed-*/summary.json"):
+        summary.write_text(summary.read_text().replace("finished", "failed"))
+    first, *_ = findings_of(stored_runs(copy))
+    assert (first.verdict, first.checks[0].verdict) == ("inconclusive", "reproduced")
+    assert first.note.startswith("3 trials of the study did not end")
 
 
 def test_the_command_estimates_the_papers_scale_first_and_prints_one_object(tmp_path):

@@ -97,6 +97,8 @@ def test_one_switch_selects_the_departures_of_their_code():
 
     assert departures("code") == ("exponential", "different", "first_worker", "reshuffle", True)
     text = "exponential_undirected", "same", "recomputed", "random_shared", False
+    narrowed = experiments("topology", arguments=["topology={grid:[exponential,ring]}"])
+    assert {e.topology.name for e in narrowed} == {"exponential_undirected", "ring"}
     assert departures("text") == departures(None) == text
 
 

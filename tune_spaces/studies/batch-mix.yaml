@@ -12,7 +12,7 @@ shared:
     data.batches: {grid: [mixed, single_class]}
   metric: train/loss
 quick:
-  base: {data: {per_class: 125}, batch_size: 10, steps: 500, eval: {every: 25}}
+  base: {data: {per_class: 120}, batch_size: 10, steps: 480, eval: {every: 24}}
   seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 paper:
   base:

@@ -53,7 +53,7 @@ def findings(arms: Arms) -> list[Finding]:
             "The differences are large enough that m·d·μ₀² ≥ 1",
             assumed,
             partial(_large, arms),
-            "That needs m·ε² ≥ 1, which is the check. Smooth losses, as here, do not need it.",
+            "Smooth losses, as here, do not need it.",
         ),
         finding("ε² grows with λ", proved, partial(_trend, arms, "graph", STABILITY, 1)),
         finding("ε² falls with N", proved, partial(_trend, arms, "examples", STABILITY, -1)),
@@ -111,8 +111,12 @@ def _centred(arms: Arms) -> Iterator[Check]:
 
 
 def _large(arms: Arms) -> Iterator[Check]:
+    def product(run: StoredRun) -> float:
+        s, sigma, mu, least = (value_of(run, f"theory/{k}") for k in ("s", "sigma", "mu", "mu0"))
+        return run.settings["workers"] * s * least**2 / (sigma**2 + mu**2) if s else math.nan
+
     for name, own in _arms_of(arms, "graph").items():
-        yield mean_is(f"{name}: m·ε²", own.per_seed(STABILITY) * own.values("workers")[0], above=1)
+        yield mean_is(f"{name}: m·d·μ₀²", own.per_seed(product), above=1)
 
 
 def _trend(arms: Arms, variant: str, metric: str, sign: int) -> Iterator[Check]:

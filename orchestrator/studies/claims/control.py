@@ -101,6 +101,9 @@ def _early_or_late(arms: Arms, name: str) -> Iterator[Check]:
 
 
 def _first_phase(arms: Arms) -> Iterator[Check]:
+    middle = arms.where("variant", PHASES[1]).runs[0].settings
+    if middle["optimizer.milestones"] != (middle["control.t_gamma"], middle["control.until"]):
+        raise Missing("the variants' windows are not the phases of the learning rate")
     first = _variant(arms, PHASES[0], "val/accuracy")
     for phase in PHASES[1:]:
         later = _variant(arms, phase, "val/accuracy")

@@ -23,23 +23,27 @@ LABELS = {
 def findings(arms: Arms) -> list[Finding]:
     assumed = "Zhu et al., assumption of Theorem 1"
     shape = {"worker_ks_distance": 0.05, "excess_kurtosis": 1, "skewness": 0.5}
+    given = "The intervals are conditional on one training set. " * (len(arms.values("seed")) == 1)
     return [
         finding(
             "The last layer's differences are Gaussian",
             "Zhu et al., their histogram",
             partial(_small, arms, shape),
-            "The limits are ours. A Laplace distribution has a KS distance of 0.06, and an excess "
-            "kurtosis of 3.",
+            f"{given}The limits are ours. A Laplace distribution has a KS distance of 0.06, and "
+            "an excess kurtosis of 3.",
         ),
         finding(
             "They are independent between workers",
             assumed,
             partial(_small, arms, {"worker_correlation": 0.1}),
+            f"{given}The limit is ours.",
         ),
     ]
 
 
 def _stored(run: StoredRun, name: str) -> np.ndarray:
+    if run.status != "finished":
+        raise Missing("a run diverged")
     if not (path := run.folder / "gaussian.npz").is_file():
         raise Missing("a run has no twin that differs from it")
     with np.load(path) as arrays:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.reports.charts import Chart, boxes, lines
-from orchestrator.studies.arms import Arms, difference, exceeds
+from orchestrator.studies.arms import Arms, either_side, exceeds
 from orchestrator.studies.verdicts import (
     Check,
     Finding,
@@ -121,9 +121,8 @@ def _lower(arms: Arms, metric: str, name: str) -> Iterator[Check]:
 
 def _either_side(arms: Arms) -> Iterator[Check]:
     for level in _noisy(arms):
-        lead = difference(*(_last(arms, scheme, level, ERROR) for scheme in SCHEMES[:2]))
-        name = f"σ² = {level}: share of the repeats where its error is lower"
-        yield share_positive(name, lead, above=0, below=1)
+        fixed, reshuffled = (_last(arms, scheme, level, ERROR) for scheme in SCHEMES[1::-1])
+        yield from either_side(f"σ² = {level}: share where its error", fixed, reshuffled)
 
 
 def _boxes(name: str, metric: str, label: str, arms: Arms) -> Chart:

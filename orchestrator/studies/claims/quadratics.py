@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.reports.charts import Chart, boxes, lines
-from orchestrator.studies.arms import Arms, difference, exceeds
+from orchestrator.studies.arms import Arms, difference, either_side, exceeds
 from orchestrator.studies.verdicts import (
     Check,
     Finding,
@@ -15,7 +15,6 @@ from orchestrator.studies.verdicts import (
     finding,
     mean_is,
     none_positive,
-    share_positive,
 )
 
 DISTANCE, SCHEMES = "solution/distance_sq", ("reshuffle", "incremental", "random")
@@ -60,6 +59,8 @@ def findings(arms: Arms) -> list[Finding]:
             "Without curvature, a permutation's path stays bounded and converges to one minimizer",
             proved,
             partial(_converges, arms),
+            "From 0, the distance to every minimizer moves with that to the shortest, which is "
+            "read at each evaluation.",
         ),
     ]
 
@@ -118,9 +119,8 @@ def _never_worse(arms: Arms) -> Iterator[Check]:
 
 
 def _either_side(arms: Arms) -> Iterator[Check]:
-    lead = difference(*(_constant(_arm(arms, APART, scheme), "floor") for scheme in SCHEMES[:2]))
-    name = "share of the problems where it is lower"
-    yield share_positive(name, lead, above=0, below=1)
+    fixed, reshuffled = (_constant(_arm(arms, APART, s), "floor") for s in SCHEMES[1::-1])
+    return either_side("share of the problems where it", fixed, reshuffled)
 
 
 def _settled(arms: Arms, scheme: str) -> pd.Series:

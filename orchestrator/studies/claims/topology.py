@@ -119,9 +119,9 @@ def _statuses(cell: Arms, seed: int) -> set[str]:
 def _order(arms: Arms, measure_in: Callable[[Arms], Measure]) -> Iterator[Check]:
     for name, cell in _cells(arms):
         gaps = _by_graph(cell, measure_in(cell))
-        close = gaps["exponential"], gaps["complete"], gaps["ring"], gaps["complete"].mean()
+        close = gaps["exponential"], gaps["complete"], gaps["grid"], gaps["complete"].mean()
         yield alike(f"{name}: exponential − complete", *close)
-        for denser, sparser in pairwise(GRAPHS[1:]):
+        for denser, sparser in [("complete", "grid"), *pairwise(GRAPHS[1:])]:
             yield exceeds(f"{name}: {sparser} − {denser}", gaps[sparser], gaps[denser])
 
 
