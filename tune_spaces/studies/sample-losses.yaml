@@ -7,6 +7,8 @@ shared:
     workers: 1
     optimizer: {schedule: constant}
     eval: {example_losses: true}
+  variants:
+    unregularized: {}
   metric: train/loss
 quick:
   base: {steps: 2250, batch_size: 32, optimizer: {lr: 0.1}, eval: {every: 45}}
