@@ -84,9 +84,9 @@ class Panels:
     def _scale(self, axes: Axes) -> None:
         """An axis with nothing positive on it stays linear."""
         extent = axes.dataLim
-        if self.log_x and extent.xmax > 0:
+        if self.log_x and 0 < extent.xmax < math.inf:
             axes.set_xscale("log", nonpositive="mask")
-        if self.log_y and extent.ymax > 0:
+        if self.log_y and 0 < extent.ymax < math.inf:
             axes.set_yscale("log")
         axes.autoscale_view()
         for axis in (axes.xaxis, axes.yaxis):

@@ -138,6 +138,12 @@ def test_a_value_that_is_not_finite_leaves_no_mean_and_is_named(bad):
     assert "1 non-finite value" in charts.histogram("n", "T", data, x="y").caption
 
 
+def test_a_log_axis_with_nothing_finite_is_still_drawn():
+    diverged = pd.DataFrame({"step": [1, 2], "loss": math.nan})
+    chart = charts.lines("loss", "Loss", diverged, x="step", y="loss", log_y=True)
+    assert chart.render().pdf.startswith(b"%PDF")
+
+
 def test_boxes_have_the_quartiles():
     table = charts.boxes("n", "T", tidy(), x="x", y="y", hue="h").table
     quartiles = np.percentile(SAMPLE.reshape(6, 5), [25, 50, 75], axis=1).T
