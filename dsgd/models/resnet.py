@@ -18,7 +18,8 @@ def resnet18(input_shape: Sequence[int], classes: int, pretrained: bool = False)
         model.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
         nn.init.kaiming_normal_(model.conv1.weight, mode="fan_out", nonlinearity="relu")
     if rules.FLAG.apply("model.args.pretrained", pretrained):
-        body = imagenet_model("resnet18.a1_in1k", channels).state_dict()
+        # torchvision's weights. timm's own are ten times as large, so SGD barely moves them.
+        body = imagenet_model("resnet18.tv_in1k", channels).state_dict()
         model.load_state_dict(body | model.fc.state_dict(prefix="fc."))
     return model
 

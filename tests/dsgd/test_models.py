@@ -36,7 +36,7 @@ def test_pretrained_resnet_has_the_imagenet_body_and_a_new_head():
         model = problem_of({"model": {"name": "resnet18", "args": {"pretrained": True}}})
     except InputError as error:
         pytest.skip(str(error))
-    ours, theirs = model.network.module, timm.create_model("resnet18.a1_in1k", pretrained=True)
+    ours, theirs = model.network.module, timm.create_model("resnet18.tv_in1k", pretrained=True)
     assert torch.equal(ours.layer4[1].conv2.weight.float(), theirs.layer4[1].conv2.weight)
     torch.testing.assert_close(ours.conv1.weight.float(), theirs.conv1.weight.sum(1, keepdim=True))
     assert ours.fc.out_features == 10
