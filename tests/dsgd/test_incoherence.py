@@ -84,5 +84,5 @@ def test_bad_constants_orders_and_schemes_are_refused():
         Incoherence([2], L=1, epsilon=0)
     with pytest.raises(InputError, match="each index"):
         Incoherence([1, 1], 1, 1).order_factor([1, 2])
-    with pytest.raises(InputError, match="reshuffle, incremental or random"):
+    with pytest.raises(InputError, match="reshuffle, incremental, random or"):
         Incoherence([1], 1, 1).rate("shuffle")
