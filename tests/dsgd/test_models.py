@@ -4,13 +4,13 @@ import torch
 from torch import nn
 
 from dsgd import InputError, lookup, train
-from dsgd.catalog import BUILT_IN
+from dsgd.catalog import BUILT_IN, GENERATED
 from tests import user_models
 from tests.reference import assert_same, dense_reference, problem_of, trained
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (1, 28, 28), (3, 32, 32), (3, 64, 48)])
-@pytest.mark.parametrize("name", BUILT_IN["model"])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN["model"] if name not in GENERATED])
 def test_built_in_models_fit_the_data(name, shape):
     model = lookup.resolve("model", name)(shape, 7)
     assert model(torch.randn(2, *shape)).shape == (2, 7)

@@ -136,13 +136,13 @@ def test_a_diverged_seed_is_not_dropped_and_a_missing_arm_is_named(done, tmp_pat
         return {"train/loss": 1 + (run.settings["data.sampling"] == "random")}
 
     copy = planted(done("sampling"), tmp_path, columns)
-    assert verdicts(copy) == ["reproduced"] * 2
+    assert verdicts(copy) == ["reproduced"] * 3
     (summary,) = copy.glob("trial-*=random/seed-1/summary.json")
     summary.write_text(summary.read_text().replace("finished", "diverged"))
     assert verdicts(copy)[0] == "inconclusive"
     shutil.rmtree(summary.parent.parent)
     report(copy)
-    (first, _) = json.loads((copy / "findings.json").read_text())["findings"]
+    first, *_ = json.loads((copy / "findings.json").read_text())["findings"]
     assert first["note"] == "Not tested: no run with data.sampling=random has ended."
 
 

@@ -40,7 +40,8 @@ def findings(arms: Arms) -> list[Finding]:
             "Single-class batches train faster",
             source,
             speed,
-            "The paper states both claims, and by its theory they conflict.",
+            "The paper states both claims, and by its theory they conflict. The loss is taken in "
+            "eval mode, where BatchNorm has the statistics of both classes.",
         ),
         finding(
             "Mixed batches are better conditioned: their α is smaller",

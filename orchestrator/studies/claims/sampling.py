@@ -1,6 +1,7 @@
 """Both permutations train faster than random draws, and alike (Ma & Zhou 2020)."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -24,10 +25,9 @@ CAPTION = "Each dot is one seed's mean ln(training loss) under random draws, les
 
 
 def findings(arms: Arms) -> list[Finding]:
-    def faster() -> Iterator[Check]:
-        for scheme in PERMUTATIONS:
-            name = f"mean ln training loss, random − {scheme}"
-            yield exceeds(name, speed(arms, "random"), speed(arms, scheme))
+    def faster(scheme: str) -> Iterator[Check]:
+        name = f"mean ln training loss, random − {scheme}"
+        yield exceeds(name, speed(arms, "random"), speed(arms, scheme))
 
     def similar() -> Iterator[Check]:
         values = [speed(arms, scheme) for scheme in ("incremental", "reshuffle", "random")]
@@ -36,7 +36,16 @@ def findings(arms: Arms) -> list[Finding]:
 
     source = "Ma & Zhou, experiments"
     return [
-        finding("Reshuffling and a fixed order train faster than random draws", source, faster),
+        finding(
+            "Reshuffling trains faster than random draws", source, partial(faster, "reshuffle")
+        ),
+        finding(
+            "A fixed order trains faster than random draws",
+            source,
+            partial(faster, "incremental"),
+            "The loss is taken in eval mode. A fixed order repeats its batches, so a model with "
+            "BatchNorm can fit their statistics.",
+        ),
         finding("Reshuffling and a fixed order train about as fast", source, similar),
     ]
 
