@@ -164,6 +164,11 @@ class EvalSettings(Section):
         rules.one_of("recomputed", "first_worker"),
         "The consensus model's BatchNorm statistics: `recomputed` for it, or the `first_worker`'s.",
     )
+    batch_loss: bool = setting(
+        False,
+        rules.FLAG,
+        "Also log `batches/loss`: the mean loss of the training steps since the last evaluation.",
+    )
     example_losses: bool = setting(
         False,
         rules.FLAG,

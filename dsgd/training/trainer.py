@@ -1,9 +1,11 @@
 """One cohort's part of a run. The same code serves `train` and each Ray actor."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -72,6 +74,7 @@ class Trainer:
         self._details = Details(problem, self.cohort.models, self._evaluator, self._exchange)
         self._forks = problem.pairs.forks if problem.pairs else np.zeros(0, int)
         self._controlled: list[ControlledStep] = []
+        self._batch_losses: list[float] = []
         self._peaks = Peaks(experiment)
         self._extremes = None
         if experiment.stability.bounds:
@@ -99,6 +102,8 @@ class Trainer:
                     self.replicas.fork(twin)
                 if controlled := self.replicas.step():
                     self._controlled.append(controlled)
+                if self._problem.experiment.eval.batch_loss:
+                    self._batch_losses.append(float(self.cohort.loss))
                 if self._extremes:
                     norm = max(self._exchange.gather([float(self.cohort.gradient_norms.max())]))
                     gamma = controlled.gamma if controlled else 0.0
@@ -136,6 +141,9 @@ class Trainer:
             with nullcontext() if self.cohort.step == experiment.steps else untouched():
                 metrics, tables = self._details.evaluate(self.cohort.step)
         metrics |= self.replicas.counters()
+        if experiment.eval.batch_loss:
+            losses, self._batch_losses = self._batch_losses or [math.nan], []
+            metrics["batches/loss"] = exchange.total(fmean(losses)) / experiment.workers
         controlled, self._controlled = self._controlled, []
         extremes = self._extremes and replace(self._extremes)
         return Evaluation(metrics, controlled, workers, twins, gradients, extremes, tables)

@@ -7,7 +7,7 @@ shared:
     workers: 1
     data: {reshuffled_epochs: 1}
     optimizer: {schedule: constant, lr: 0.03, warmup: 32, warmup_lr: 0.0025}  # an epoch is 32 steps
-    eval: {every: 32}
+    eval: {every: 32, batch_loss: true}
   space:
     data.sampling: {grid: [reshuffle, incremental, random]}
   metric: train/loss
