@@ -100,10 +100,10 @@ def log_of(metric: str) -> Measure:
     return lambda run: float(np.log(curve(run, metric).iloc[-1]))
 
 
-def mean_log_loss(run: StoredRun) -> float:
+def mean_log_loss(run: StoredRun, metric: str = "train/loss") -> float:
     """How fast a run trains: the mean of ln(training loss) at the evaluations after any warm-up."""
     warmup = as_step(run.settings["optimizer.warmup"], run.settings["steps"])
-    return float(np.log(curve(run, "train/loss").loc[warmup + 1 :]).mean(skipna=False))
+    return float(np.log(curve(run, metric).loc[warmup + 1 :]).mean(skipna=False))
 
 
 def difference(first: pd.Series, second: pd.Series) -> pd.Series:

@@ -104,7 +104,7 @@ def test_every_layout_agrees_on_twins_control_and_bounds(actors, control):
     [
         (
             {"data": "phase_retrieval", "data.args": {"dimension": 4, "measurements": 24}}
-            | {"independent": True, "eval.incoherence": True},
+            | {"independent": True, "eval": {"incoherence": True, "batch_loss": True}},
             ["repeats"],
         ),
         (

@@ -12,7 +12,7 @@ from dsgd import Experiment, InputError
 from dsgd.problem import CPU
 from dsgd.training.trainer import Trainer
 from tests import user_models
-from tests.reference import assert_same, problem_of, run, trained, untimed
+from tests.reference import assert_same, batches_of, problem_of, run, trained, untimed
 
 
 def starts(*layers):
@@ -82,6 +82,16 @@ def test_the_consensus_model_can_have_the_first_workers_statistics():
     assert len(losses) == 1437
     assert_same(result.examples["loss"], losses)
     assert result.metrics["train/loss"] == pytest.approx(losses.mean())
+
+
+def test_the_batch_loss_is_the_mean_of_the_steps_since_the_last_evaluation():
+    changes = {"optimizer.lr": 0, "eval": {"every": 8, "batch_loss": True}}
+    problem = problem_of(changes)
+    module = problem.network.module
+    losses = [[cross_entropy(module(x), y).item() for x, y in step] for step in batches_of(problem)]
+    expected = [np.nan, np.mean(losses[:8]), np.mean(losses[8:])]
+    found = [row["batches/loss"] for row in run(changes).history]
+    assert found == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_warm_up_can_have_a_constant_rate():

@@ -80,7 +80,7 @@ def test_a_figure_is_the_paired_interval_of_ordinary_runs(done):
         histories = (train(load_experiment([str(path)])).history for path in configs)
         speeds[scheme] = [np.log([row["train/loss"] for row in h[-2:]]).mean() for h in histories]
     expected = stats.ttest_rel(speeds["random"], speeds["reshuffle"]).confidence_interval()
-    assert found.findings[0].checks[0].interval() == pytest.approx(tuple(expected), abs=1e-4)
+    assert found.findings[3].checks[0].interval() == pytest.approx(tuple(expected), abs=1e-4)
     client = MlflowClient(store.tracking_uri(found.folder.parent))
     logged = {item.path for item in client.list_artifacts(found.sweep.mlflow_run_id)}
     assert {"report.html", "findings.json", "figures"} <= logged
@@ -133,10 +133,11 @@ def test_the_control_verdicts_follow_the_results(done, tmp_path, sign, verdict):
 
 def test_a_diverged_seed_is_not_dropped_and_a_missing_arm_is_named(done, tmp_path):
     def columns(run, steps):
-        return {"train/loss": 1 + (run.settings["data.sampling"] == "random")}
+        slower = run.settings["data.sampling"] == "random"
+        return {"batches/loss": 1 + slower, "train/loss": 2 - slower}
 
     copy = planted(done("sampling"), tmp_path, columns)
-    assert verdicts(copy) == ["reproduced"] * 3
+    assert verdicts(copy) == [*["reproduced"] * 3, *["contradicted"] * 2, "reproduced"]
     (summary,) = copy.glob("trial-*=random/seed-1/summary.json")
     summary.write_text(summary.read_text().replace("finished", "diverged"))
     assert verdicts(copy)[0] == "inconclusive"

@@ -1,6 +1,6 @@
 """Both permutations train faster than random draws, and alike (Ma & Zhou 2020)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import pandas as pd
@@ -22,52 +22,55 @@ SCHEME = "data.sampling"
 PERMUTATIONS = ("reshuffle", "incremental")
 ADVANTAGE = "advantage in ln(training loss)"
 CAPTION = "Each dot is one seed's mean ln(training loss) under random draws, less the scheme's."
+LOSSES = {"batches/loss": "the steps' own loss", "train/loss": "the loss in eval mode"}
+WHY_TWO = (
+    "The paper does not say which loss it plots. A fixed order repeats its batches, so a model "
+    "with BatchNorm can fit their statistics, which lowers only the steps' own loss."
+)
 
 
 def findings(arms: Arms) -> list[Finding]:
-    def faster(scheme: str) -> Iterator[Check]:
-        name = f"mean ln training loss, random − {scheme}"
-        yield exceeds(name, speed(arms, "random"), speed(arms, scheme))
+    def faster(scheme: str, metric: str) -> Iterator[Check]:
+        name = f"mean ln loss, random − {scheme}"
+        yield exceeds(name, speed(arms, "random", metric), speed(arms, scheme, metric))
 
-    def similar() -> Iterator[Check]:
-        values = [speed(arms, scheme) for scheme in ("incremental", "reshuffle", "random")]
-        name = "mean ln training loss, incremental − reshuffle"
-        yield alike(name, values[0], values[1], far=values[2], scale=1)
+    def similar(metric: str) -> Iterator[Check]:
+        first, second, far = (speed(arms, s, metric) for s in (*PERMUTATIONS[::-1], "random"))
+        yield alike("mean ln loss, incremental − reshuffle", first, second, far, scale=1)
 
-    source = "Ma & Zhou, experiments"
+    claims = [
+        ("reshuffling trains faster than random draws", partial(faster, "reshuffle"), ""),
+        ("a fixed order trains faster than random draws", partial(faster, "incremental"), WHY_TWO),
+        ("reshuffling and a fixed order train about as fast", similar, ""),
+    ]
     return [
-        finding(
-            "Reshuffling trains faster than random draws", source, partial(faster, "reshuffle")
-        ),
-        finding(
-            "A fixed order trains faster than random draws",
-            source,
-            partial(faster, "incremental"),
-            "The loss is taken in eval mode. A fixed order repeats its batches, so a model with "
-            "BatchNorm can fit their statistics.",
-        ),
-        finding("Reshuffling and a fixed order train about as fast", source, similar),
+        finding(f"By {loss}, {claim}", "Ma & Zhou, experiments", partial(checks, metric), note)
+        for metric, loss in LOSSES.items()
+        for claim, checks, note in claims
     ]
 
 
-def speed(arms: Arms, scheme: str) -> pd.Series:
-    return arms.where(SCHEME, scheme).per_seed(mean_log_loss)
+def speed(arms: Arms, scheme: str, metric: str = "train/loss") -> pd.Series:
+    return arms.where(SCHEME, scheme).per_seed(partial(mean_log_loss, metric=metric))
 
 
-def advantages(arms: Arms) -> pd.DataFrame:
+def advantages(arms: Arms, metric: str = "train/loss") -> pd.DataFrame:
+    random = speed(arms, "random", metric)
     return pd.concat(
-        pd.DataFrame({ADVANTAGE: difference(speed(arms, "random"), speed(arms, scheme))}).assign(
-            sampling=scheme
-        )
-        for scheme in PERMUTATIONS
+        pd.DataFrame({ADVANTAGE: difference(random, speed(arms, s, metric)), "sampling": s})
+        for s in PERMUTATIONS
     )
 
 
-def loss_curves(arms: Arms, panel: str | None = None) -> Chart:
-    """`panel` is a kind of setting that has a name, such as `topology`."""
+def loss_curves(panels: Iterable[tuple[str, Arms, str]]) -> Chart:
+    """A panel for each title, with those runs' metric."""
     label = "training loss"
-    columns = {"step": steps, label: of_metric("train/loss"), "sampling": of_setting(SCHEME)}
-    data = arms.frame(columns | ({panel: of_setting(f"{panel}.name")} if panel else {}))
+    data = pd.concat(
+        arms.frame({"step": steps, label: of_metric(metric), "sampling": of_setting(SCHEME)})
+        .assign(panel=title)
+        .query("step > 0")
+        for title, arms, metric in panels
+    )
     return lines(
         "training-loss",
         "The training loss",
@@ -75,23 +78,29 @@ def loss_curves(arms: Arms, panel: str | None = None) -> Chart:
         x="step",
         y=label,
         hue="sampling",
-        panel=panel,
+        panel="panel",
         share_y=True,
         log_y=True,
     )
 
 
+def _curves(arms: Arms) -> Chart:
+    return loss_curves((loss, arms, metric) for metric, loss in LOSSES.items())
+
+
 def _advantage(arms: Arms) -> Chart:
-    title, caption = "The advantage over random draws", CAPTION
+    data = pd.concat(advantages(arms, metric).assign(loss=loss) for metric, loss in LOSSES.items())
+    title = "The advantage over random draws"
     return points(
         "advantage",
         title,
-        advantages(arms),
+        data,
         x="sampling",
         y=ADVANTAGE,
-        caption=caption,
+        panel="loss",
+        caption=CAPTION,
         reference=0,
     )
 
 
-CHARTS = [loss_curves, _advantage]
+CHARTS = [_curves, _advantage]

@@ -56,4 +56,8 @@ def _advantage(arms: Arms) -> Chart:
     )
 
 
-CHARTS = [_advantage, partial(loss_curves, panel="topology")]
+def _curves(arms: Arms) -> Chart:
+    return loss_curves((graph, own, "train/loss") for graph, own in arms.by(GRAPH))
+
+
+CHARTS = [_advantage, _curves]
