@@ -1,6 +1,6 @@
 """Both permutations train faster than random draws, and alike (Ma & Zhou 2020)."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import pandas as pd
@@ -38,7 +38,7 @@ def findings(arms: Arms) -> list[Finding]:
         first, second, far = (speed(arms, s, metric) for s in (*PERMUTATIONS[::-1], "random"))
         yield alike("mean ln loss, incremental − reshuffle", first, second, far, scale=1)
 
-    claims = [
+    claims: list[tuple[str, Callable[[str], Iterator[Check]], str]] = [
         ("reshuffling trains faster than random draws", partial(faster, "reshuffle"), ""),
         ("a fixed order trains faster than random draws", partial(faster, "incremental"), WHY_TWO),
         ("reshuffling and a fixed order train about as fast", similar, ""),
