@@ -36,6 +36,11 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "awc": "dsgd.algorithms.awc:AdaptWhileCommunicate",
         "atc": "dsgd.algorithms.atc:AdaptThenCombine",
         "allreduce": "dsgd.algorithms.allreduce:AllReduce",
+        "gradient_tracking": "dsgd.algorithms.gradient_tracking:GradientTracking",
+        "exact_diffusion": "dsgd.algorithms.exact_diffusion:ExactDiffusion",
+        "quasi_global_momentum": "dsgd.algorithms.quasi_global_momentum:QuasiGlobalMomentum",
+        "gradient_push": "dsgd.algorithms.gradient_push:GradientPush",
+        "choco": "dsgd.algorithms.choco:Choco",
     },
     "loss": {
         "cross_entropy": "dsgd.losses:cross_entropy",
@@ -45,6 +50,15 @@ BUILT_IN: dict[str, dict[str, str]] = {
     },
     "metrics": {},
 }
+
+ALIASES = {
+    "d2": "exact_diffusion",
+    "qgm": "quasi_global_momentum",
+    "sgp": "gradient_push",
+    "stochastic_gradient_push": "gradient_push",
+    "choco_sgd": "choco",
+}
+"""What the papers also call a built-in."""
 
 GENERATED = {"quadratics": "half_squares", "phase_retrieval": "amplitude"}
 """The problems that are drawn from the seed, each with its loss. Its model has its name."""

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dsgd.catalog import BUILT_IN
+from dsgd.catalog import ALIASES, BUILT_IN
 from dsgd.errors import InputError, suggest
 
 Source = str | Callable[..., Any]
@@ -36,8 +36,8 @@ def canonical(kind: str, source: Source) -> Source:
     """Check a source without importing it. Paths come back absolute."""
     if not isinstance(source, str):
         return source
-    for name in BUILT_IN[kind]:
-        if spelling(name) == spelling(source):
+    for word, name in ({name: name for name in BUILT_IN[kind]} | ALIASES).items():
+        if spelling(word) == spelling(source) and name in BUILT_IN[kind]:
             return name
     if match := IMPORT_PATH.fullmatch(source):
         if not match["module"].endswith(".py"):

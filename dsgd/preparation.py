@@ -1,6 +1,5 @@
 """From an experiment to a problem: reading its data, and building and checking its parts."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import nn
 
 from dsgd import lookup, randomness
+from dsgd.algorithms.build import build_algorithm, fitted
 from dsgd.catalog import GENERATED
 from dsgd.control.checks import check_control
 from dsgd.control.pilot import pilot_steps
@@ -23,30 +23,21 @@ from dsgd.models.network import Network
 from dsgd.objective import Objective
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
-from dsgd.settings import Experiment, ModelSettings, TopologySettings
+from dsgd.settings import Experiment, ModelSettings
 from dsgd.stability.layers import last_layer, named_layer
 from dsgd.stability.pairs import draw_pairs
 from dsgd.starts import choose_starts
 from dsgd.theory.curvature import check_measurable
-from dsgd.topology import Topology, build_topology
+from dsgd.topology import build_topology
 from dsgd.trial import check_replayable, tried
-
-log = logging.getLogger(__name__)
 
 
 def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     """Raises `InputError` for whatever would stop the run at its first step."""
     experiment = _implied(experiment)
     seed, data = experiment.seed, experiment.data
-    topology = build_topology(experiment)
-    algorithm = _build_algorithm(experiment)
-    if getattr(algorithm, "ignores_topology", False):
-        if experiment.independent:
-            raise InputError("independent: this algorithm averages over all workers. Use awc.")
-        if experiment.topology.name not in ("complete", TopologySettings().name):
-            log.info("This algorithm averages over all workers, so the topology has no effect.")
-        experiment = experiment.override({"topology": "complete", "topology.args": {}})
-        topology = Topology(experiment.workers)
+    algorithm = build_algorithm(experiment)
+    experiment, topology = fitted(algorithm, experiment, build_topology(experiment))
     check_control(experiment, topology)
 
     loaded = (cache or DataCache()).load(experiment)
@@ -97,14 +88,6 @@ def _implied(experiment: Experiment) -> Experiment:
             changes["data.partition"] = "contiguous"
         changes["data.normalize"] = False
     return experiment.override(changes) if changes else experiment
-
-
-def _build_algorithm(experiment: Experiment) -> Any:
-    settings = experiment.algorithm
-    algorithm = lookup.call("algorithm", lookup.resolve("algorithm", settings.name), settings.args)
-    if not hasattr(algorithm, "step"):
-        raise InputError("algorithm: the class needs a method step(cohort, gossip).")
-    return algorithm
 
 
 def _build_module(

@@ -30,6 +30,11 @@ class Purpose(IntEnum):
     GRADIENT_SAMPLE = 11
     COORDINATES = 12
     DATA_START = 13
+    LABEL_NOISE = 14
+    AUGMENTATION = 15
+    LINK_LOSS = 16
+    ABSENCE = 17
+    COMPRESSION = 18
 
 
 def hashed(seed: int, purpose: Purpose, *counters: ArrayLike) -> NDArray[np.uint64]:

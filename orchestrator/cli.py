@@ -10,10 +10,10 @@ import typer
 
 from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
-from orchestrator import reports, search_commands, tables
+from orchestrator import report_command, search_commands, tables, topology_command
 from orchestrator.config import as_plain, load_experiment
 from orchestrator.display import headline
-from orchestrator.folder import check_name_is_free, results_folder, strict_json
+from orchestrator.folder import check_name_is_free, strict_json
 from orchestrator.options import DryRun, Json, Results, Settings, Verbose
 from orchestrator.process import exit_codes, show_logs, stdout_reserved
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from orchestrator.runs import Run
 
 DEMO = ["sweep", "quickstart"]
-MAX_WORKERS_WITH_MATRICES = 64
 
 app = typer.Typer(
     help="Decentralized SGD on Ray actors, tracked in MLflow.",
@@ -99,77 +98,8 @@ def baseline(
     return _report(done, json)
 
 
-@app.command()
-def report(
-    names: Annotated[
-        list[str],
-        typer.Argument(metavar="NAME ...", help="Runs, sweeps or studies in --results, or paths."),
-    ],
-    results: Results = Path("results"),
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE.html",
-            help="[default: report.html in the one folder, or a new file in --results]",
-        ),
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Write one HTML page on runs, sweeps or studies, with each figure as PDF and CSV."""
-    done = reports.report(*names, results=results, output=output)
-    if json:
-        print(strict_json(vars(done)))
-    else:
-        paths = {name: path for name, path in vars(done).items() if path}
-        tables.print_facts({name: tables.shortest(path) for name, path in paths.items()})
-
-
-@app.command()
-def topology(
-    name: Annotated[
-        str, typer.Argument(help=f"{', '.join(BUILT_IN['topology'])}, or file.py:function.")
-    ],
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="key=value", help="Such as topology.args.p=0.2.")
-    ] = None,
-    workers: Annotated[int | None, typer.Option(help="Nodes of the graph.  [default: 16]")] = None,
-    picture: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .png, .pdf or .svg.  [default: a .png in --results]"),
-    ] = None,
-    results: Results = Path("results"),
-    json: Json = False,
-) -> None:
-    """Show a graph's spectral gap and degrees, and draw it. Trains nothing."""
-    sizes = {} if workers is None else {"workers": workers}
-    experiment = load_experiment(settings or [], {"topology": name}, sizes)
-    with stdout_reserved(json):
-        from dsgd.topology import build_topology, spectral_gap
-        from orchestrator.picture import draw_topology
-
-        graph = build_topology(experiment)
-        gap = spectral_gap(graph)
-        name = lookup.describe(experiment.topology.name).rpartition(":")[2]
-        if picture is None:
-            picture = (
-                results_folder(lookup.absolute(results)) / f"topology-{name}-{graph.workers}.png"
-            )
-        picture = lookup.absolute(picture)
-        draw_topology(graph, name, gap, picture)
-    if not json:
-        tables.print_topology(graph, name, gap, picture)
-        return
-    small = graph.workers <= MAX_WORKERS_WITH_MATRICES
-    report = {
-        "name": name,
-        "workers": graph.workers,
-        "spectral_gap": gap,
-        "period": graph.period,
-        "degrees": graph.degrees().tolist(),
-        "matrices": [graph.dense(t).tolist() for t in range(graph.period)] if small else None,
-        "picture": picture,
-    }
-    print(strict_json(report))
+app.command()(report_command.report)
+app.command()(topology_command.topology)
 
 
 @app.command()

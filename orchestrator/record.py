@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
-import scipy.sparse
 from torch import Tensor
 
 from actors.messages import Began
 from dsgd import InputError
 from dsgd.problem import Problem
 from dsgd.stability.twins import PROBES_FILE
-from dsgd.topology import Topology
 from dsgd.training.events import Ended, Evaluated, Event, Outcome
 from orchestrator.board import Board
 from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder, strict_json
+from orchestrator.matrix_file import matrix_file
 from orchestrator.tracking import TrackedRun, Tracker, library_versions
 from tune_spaces.dimensions import shown
-
-MAX_WORKERS_IN_CSV = 512
 
 
 class Record:
@@ -45,7 +42,7 @@ class Record:
         name = name or folder.path.name
         self.tracked = start_tracking(tracker, folder, name, settings, tags, parent)
         folder.write("config.yaml", as_yaml(problem.experiment).encode())
-        folder.write(*_mixing_matrix(problem.topology))
+        folder.write(*matrix_file(problem.topology))
         self.board = Board(folder.path)
         self._step = 0
         self._facts = {**began.facts, **problem.preprocessing(), "versions": library_versions()}
@@ -101,14 +98,3 @@ def start_tracking(tracker: Tracker, folder: Folder, *run: Any) -> TrackedRun:
     except InputError:
         folder.path.rmdir()
         raise
-
-
-def _mixing_matrix(topology: Topology) -> tuple[str, bytes]:
-    """A file name and its content. The matrices of a period stand one below the other."""
-    content = io.BytesIO()
-    matrices = np.concatenate([topology.dense(step) for step in range(topology.period)])
-    if topology.workers <= MAX_WORKERS_IN_CSV:
-        np.savetxt(content, matrices, fmt="%.17g", delimiter=",")
-        return "mixing_matrix.csv", content.getvalue()
-    scipy.sparse.save_npz(content, scipy.sparse.csr_array(matrices))
-    return "mixing_matrix.npz", content.getvalue()

@@ -1,6 +1,5 @@
 """Results as text for people."""
 
-import math
 import shlex
 import shutil
 import sys
@@ -16,7 +15,6 @@ from rich.table import Table
 from orchestrator import stability_tables
 
 if TYPE_CHECKING:
-    from dsgd.topology import Topology
     from orchestrator.dry_run import Estimate
     from orchestrator.runs import Run
 
@@ -105,23 +103,6 @@ def cost_facts(seconds: float | None, memory_bytes: int, control: bool) -> dict[
             f"about {duration(seconds)}, after start-up" + ", and control's extra rounds" * control
         )
     return {"time": time, "memory": f"about {size(memory_bytes)}, all processes together"}
-
-
-def print_topology(graph: "Topology", name: str, gap: float, picture: Path) -> None:
-    low, high = graph.degrees().min(), graph.degrees().max()
-    rounds = "never: the graph is not connected"
-    if gap > 0:
-        rounds = counted(1 if gap > 0.99 else math.ceil(math.log(0.01) / math.log1p(-gap)), "round")
-    print_facts(
-        {
-            "topology": f"{name}, {counted(graph.workers, 'worker')}",
-            "spectral gap": f"{gap:.6g}",
-            "degree": f"{low}" if low == high else f"{low} to {high}",
-            "models sent a round": f"{graph.rows_sent():,}",
-            "disagreement to 1%": rounds,
-            "picture": shortest(picture),
-        }
-    )
 
 
 def counted(count: float, noun: str) -> str:

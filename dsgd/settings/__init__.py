@@ -1,18 +1,18 @@
 """The settings of an experiment: frozen dataclasses that check themselves, without torch."""
 
+from dsgd.settings.communication import AlgorithmSettings, FaultSettings, NetworkSettings
 from dsgd.settings.control import ControlSettings
+from dsgd.settings.data import DataSettings
 from dsgd.settings.experiment import Experiment
 from dsgd.settings.optimizer import OptimizerSettings
 from dsgd.settings.sections import (
-    AlgorithmSettings,
     ClusterSettings,
-    DataSettings,
     EvalSettings,
     ModelSettings,
-    TopologySettings,
     TrackingSettings,
 )
 from dsgd.settings.stability import StabilitySettings
+from dsgd.settings.topology import TopologySettings
 
 __all__ = [
     "AlgorithmSettings",
@@ -21,7 +21,9 @@ __all__ = [
     "DataSettings",
     "EvalSettings",
     "Experiment",
+    "FaultSettings",
     "ModelSettings",
+    "NetworkSettings",
     "OptimizerSettings",
     "StabilitySettings",
     "TopologySettings",

@@ -7,20 +7,20 @@ from typing import Any, Self
 from dsgd.errors import InputError
 from dsgd.lookup import Source
 from dsgd.settings import rules
+from dsgd.settings.communication import AlgorithmSettings, FaultSettings, NetworkSettings
 from dsgd.settings.control import ControlSettings
+from dsgd.settings.data import DataSettings
 from dsgd.settings.optimizer import OptimizerSettings
 from dsgd.settings.section import Section, section, setting
 from dsgd.settings.sections import (
     MAX_WORKERS,
-    AlgorithmSettings,
     ClusterSettings,
-    DataSettings,
     EvalSettings,
     ModelSettings,
-    TopologySettings,
     TrackingSettings,
 )
 from dsgd.settings.stability import StabilitySettings
+from dsgd.settings.topology import TopologySettings
 
 RUN_NAME = rules.text(
     'a folder name of up to 60 letters, digits, spaces and "_.,+=-"',
@@ -79,6 +79,8 @@ class Experiment(Section):
     topology: TopologySettings = section(TopologySettings)
     algorithm: AlgorithmSettings = section(AlgorithmSettings)
     optimizer: OptimizerSettings = section(OptimizerSettings)
+    faults: FaultSettings = section(FaultSettings)
+    network: NetworkSettings = section(NetworkSettings)
     control: ControlSettings = section(ControlSettings)
     stability: StabilitySettings = section(StabilitySettings)
     eval: EvalSettings = section(EvalSettings)
@@ -99,6 +101,7 @@ class Experiment(Section):
         joint = {
             "stability.twins": self.stability.twins,
             "control.t_gamma": self.control.is_on,
+            "algorithm.average_every": self.algorithm.average_every,
             "eval.example_losses": self.eval.example_losses,
             "topology": self.topology.name not in ("disconnected", TopologySettings().name),
         }

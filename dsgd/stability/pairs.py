@@ -14,7 +14,10 @@ from dsgd.errors import InputError
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
 
-METHOD = ("workers", "batch_size", "model", "loss", "topology", "algorithm", "optimizer", "control")
+METHOD = (
+    *("workers", "batch_size", "model", "loss", "topology", "algorithm", "optimizer"),
+    *("faults", "control"),
+)
 DATA_METHOD = (
     "normalize",
     "partition",

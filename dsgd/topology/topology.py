@@ -1,6 +1,7 @@
 """A periodic sequence of mixing matrices."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,21 @@ class Topology:
     @property
     def is_average(self) -> bool:
         return not self.matrices
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        return all(abs(matrix - matrix.T).max() < 1e-12 for matrix in self.matrices)
+
+    @cached_property
+    def is_balanced(self) -> bool:
+        """Doubly stochastic. If not, only the columns sum to 1, which push-sum makes up for."""
+        return all(abs(matrix.sum(axis=1) - 1).max() < 1e-9 for matrix in self.matrices)
+
+    def imbalance(self) -> str:
+        """The first row at fault, if the topology is not balanced."""
+        sums = np.concatenate([matrix.sum(axis=1) for matrix in self.matrices])
+        row = int(np.argmax(abs(sums - 1) >= 1e-9))
+        return f"the row of worker {row % self.workers} sums to {sums[row]:.6g}"
 
     @property
     def period(self) -> int:

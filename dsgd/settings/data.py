@@ -1,0 +1,99 @@
+"""Which examples there are, who holds them, and in what order they are drawn."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from dsgd.catalog import GENERATED
+from dsgd.errors import InputError
+from dsgd.lookup import Source
+from dsgd.settings import rules
+from dsgd.settings.rules import Rule
+from dsgd.settings.section import Section, setting
+
+
+def _order(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str | PathLike):
+        return rules.PATH.clean(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return rules.list_of(rules.whole(0)).clean(list(value) if isinstance(value, range) else value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Section):
+    prefix = "data."
+    name: Source = setting(
+        "digits",
+        rules.source("data"),
+        "A built-in set, an `.npz`, an image folder, or a function giving (train, val) Datasets.",
+    )
+    args: dict[str, Any] = setting({}, rules.mapping(), "Arguments of the reader or function.")
+    root: str | None = setting(
+        None,
+        rules.optional(rules.PATH),
+        "Where built-in sets are read from or downloaded to. Null: `~/.cache/dsgd`.",
+    )
+    seed: int | None = setting(
+        None,
+        rules.optional(rules.SEED),
+        "Fixes which examples are in each split and evaluated. Null: `seed`.",
+    )
+    val_fraction: float | None = setting(
+        None,
+        rules.optional(rules.number(positive=True, below=1)),
+        "Validate on this share of the training set. The held-out set is then `test/*`.",
+    )
+    train_size: int | None = setting(
+        None, rules.optional(rules.whole(1)), "Train on a random subset of this many examples."
+    )
+    classes: tuple[str, ...] = setting(
+        (), rules.list_of(rules.SCALAR), "Keep only these classes, by label or name. Empty: all."
+    )
+    per_class: int | None = setting(
+        None, rules.optional(rules.whole(1)), "Train on this many random examples of each class."
+    )
+    normalize: bool = setting(
+        True, rules.FLAG, "Standardize the inputs. If false, values are used as stored."
+    )
+    partition: str = setting(
+        "iid",
+        rules.one_of("iid", "contiguous"),
+        "Shards are random (`iid`) or cut in stored order (`contiguous`).",
+    )
+    sampling: str = setting(
+        "reshuffle",
+        rules.one_of("reshuffle", "incremental", "random", "random_shared"),
+        "A new order each epoch (`reshuffle`), one fixed order (`incremental`), or draws with "
+        "replacement: each worker's own (`random`), or the same positions in all shards of one "
+        "size (`random_shared`).",
+    )
+    order: tuple[int, ...] | str | None = setting(
+        None,
+        rules.optional(Rule("a list of indices like [2, 0, 1], or a .npy file", _order)),
+        "The order of `incremental`: of the training examples, or of each worker's examples or "
+        "fixed batches. A list, or a `.npy` file.",
+    )
+    batches: str = setting(
+        "stream",
+        rules.one_of("stream", "fixed", "mixed", "single_class"),
+        "`stream`: a batch is the next examples. Otherwise batches keep their members and are "
+        "sampled whole: cut from the shard (`fixed`), with all classes in proportion (`mixed`), "
+        "or with one class each (`single_class`).",
+    )
+    reshuffled_epochs: int = setting(
+        0, rules.whole(0), "This many first epochs are reshuffled, whatever `sampling` is."
+    )
+    drop_last: bool = setting(
+        False, rules.FLAG, "Skip the last batch of an epoch or an evaluation, if it is not full."
+    )
+
+    def check(self) -> None:
+        if self.train_size and self.per_class:
+            raise InputError("data.per_class: it and data.train_size each set the size. Keep one.")
+        if self.drop_last and self.batches != "stream":
+            raise InputError("data.drop_last: fixed batches are always full. Keep one of the two.")
+        if self.name in GENERATED and "repeats" in self.args:
+            raise InputError("data.args.repeats: set workers, and independent=true.")
+        for key in ("train_size", "val_fraction") if self.name in GENERATED else ():
+            if getattr(self, key):
+                raise InputError(f"data.{key}: {self.name} is generated. Size it in data.args.")
