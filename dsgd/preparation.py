@@ -16,7 +16,7 @@ from dsgd.control.pilot import pilot_steps
 from dsgd.data.batches import Batches, InputFormat
 from dsgd.data.cache import DataCache
 from dsgd.data.examples import Examples
-from dsgd.data.partition import partition
+from dsgd.data.partition import split_among_workers
 from dsgd.data.pieces import cut_pieces
 from dsgd.errors import InputError
 from dsgd.models.network import Network
@@ -34,7 +34,7 @@ from dsgd.trial import check_replayable, tried
 
 def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     """Raises `InputError` for whatever would stop the run at its first step."""
-    experiment = _implied(experiment)
+    experiment = implied(experiment)
     seed, data = experiment.seed, experiment.data
     algorithm = build_algorithm(experiment)
     experiment, topology = fitted(algorithm, experiment, build_topology(experiment))
@@ -42,7 +42,7 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
 
     loaded = (cache or DataCache()).load(experiment)
     splits, task, train = loaded.splits, loaded.task, loaded.splits["train"]
-    shards = partition(data.partition, len(train), experiment.workers, seed)
+    shards = split_among_workers(experiment, len(train), loaded.true_labels)
     pieces = cut_pieces(experiment, shards, train, task)
     if experiment.independent and min(map(len, splits.values())) < experiment.workers:
         raise InputError("independent: each repeat needs a held-out example. Use fewer workers.")
@@ -63,7 +63,8 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
             experiment, splits, form, task, shards, pieces, network, objective, topology, algorithm
         )
         problem = tried(problem)
-    problem = replace(problem, solutions=loaded.solutions, starts=choose_starts(problem, build))
+    problem = replace(problem, solutions=loaded.solutions, true_labels=loaded.true_labels)
+    problem = replace(problem, starts=choose_starts(problem, build))
     if experiment.eval.incoherence:
         check_measurable(problem)
     if experiment.stability.twins:
@@ -76,7 +77,7 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
     return problem
 
 
-def _implied(experiment: Experiment) -> Experiment:
+def implied(experiment: Experiment) -> Experiment:
     """With what a generated problem and independent repeats need in place of the defaults."""
     changes: dict[str, Any] = {"topology": "disconnected"} if experiment.independent else {}
     if (name := experiment.data.name) in GENERATED:

@@ -35,6 +35,8 @@ class Problem:
     algorithm: Any
     solutions: np.ndarray | None = None
     """Of a generated problem, one for each repeat."""
+    true_labels: np.ndarray | None = None
+    """The class of each training example before label noise, if it has one."""
     starts: dict[str, np.ndarray] = field(default_factory=dict)
     """The parameters in which the workers differ at first, as [workers, ...]."""
     pairs: Pairs | None = None

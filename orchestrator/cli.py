@@ -10,7 +10,7 @@ import typer
 
 from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
-from orchestrator import report_command, search_commands, tables, topology_command
+from orchestrator import data_commands, report_command, search_commands, tables, topology_command
 from orchestrator.config import as_plain, load_experiment
 from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, strict_json
@@ -100,6 +100,7 @@ def baseline(
 
 app.command()(report_command.report)
 app.command()(topology_command.topology)
+app.command(epilog=data_commands.PARTITION_EPILOG)(data_commands.partition)
 
 
 @app.command()

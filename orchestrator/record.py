@@ -12,6 +12,7 @@ from torch import Tensor
 
 from actors.messages import Began
 from dsgd import InputError
+from dsgd.data.census import Census
 from dsgd.problem import Problem
 from dsgd.stability.twins import PROBES_FILE
 from dsgd.training.events import Ended, Evaluated, Event, Outcome
@@ -43,6 +44,8 @@ class Record:
         self.tracked = start_tracking(tracker, folder, name, settings, tags, parent)
         folder.write("config.yaml", as_yaml(problem.experiment).encode())
         folder.write(*matrix_file(problem.topology))
+        if problem.experiment.data.partition != "iid" and problem.true_labels is not None:
+            _write_partition(problem, folder, picture=parent is None)
         self.board = Board(folder.path)
         self._step = 0
         self._facts = {**began.facts, **problem.preprocessing(), "versions": library_versions()}
@@ -89,6 +92,16 @@ class Record:
             np.savez(arrays, allow_pickle=False, **saved)
             self.folder.write("gaussian.npz", arrays.getvalue())
             self.folder.write("gaussian.png", draw_gaussian_check(check, result.step))
+
+
+def _write_partition(problem: Problem, folder: Folder, picture: bool) -> None:
+    """A sweep's runs get no picture: drawing one takes longer than many trials do."""
+    census = Census.of(problem.shards, problem.true_labels, problem.task)
+    folder.write("partition.csv", census.as_csv().encode())
+    if picture:
+        from orchestrator.partition_picture import draw_partition
+
+        folder.write("partition.png", draw_partition(census, problem.experiment))
 
 
 def start_tracking(tracker: Tracker, folder: Folder, *run: Any) -> TrackedRun:

@@ -1,7 +1,7 @@
 """An experiment's data, read once for all the experiments that ask for the same."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from dsgd import lookup
 from dsgd.catalog import GENERATED
 from dsgd.data.batches import Normalization
-from dsgd.data.classes import balanced, keep_classes
+from dsgd.data.classes import balanced, class_labels, keep_classes, mislabelled
 from dsgd.data.examples import Corpus, Examples
 from dsgd.data.splits import read_corpus, split
 from dsgd.data.targets import Task, encode_targets
@@ -27,9 +27,18 @@ class Loaded:
     task: Task
     images: bool
     solutions: np.ndarray | None = None
+    clean: "Loaded | None" = None
+    """The same before label noise."""
+
+    @property
+    def true_labels(self) -> np.ndarray | None:
+        """The class of each training example. Noise must not change who holds it."""
+        return class_labels((self.clean or self).splits["train"], self.task)
 
     @cached_property
     def normalization(self) -> Normalization:
+        if self.clean:
+            return self.clean.normalization
         return Normalization.fit(self.splits["train"].inputs, self.images)
 
 
@@ -60,10 +69,16 @@ class DataCache:
                 splits["train"] = balanced(splits["train"], whole.task, data.per_class, seed)
             return Loaded(splits, whole.task, whole.images)
 
+        def mislabel() -> Loaded:
+            train = mislabelled(clean.splits["train"], clean.task, data.label_noise, seed)
+            return replace(clean, splits=clean.splits | {"train": train}, clean=clean)
+
         whole, sizes = self._get(source, read), (data.val_fraction, data.train_size, data.per_class)
-        if "val" in whole.splits and not any(sizes):
-            return whole
-        return self._get((source, sizes, seed), divide)
+        undivided = "val" in whole.splits and not any(sizes)
+        clean = whole if undivided else self._get((source, sizes, seed), divide)
+        if not data.label_noise:
+            return clean
+        return self._get((source, sizes, seed, data.label_noise), mislabel)
 
     def _get(self, key: Hashable, make: Callable[[], Loaded]) -> Loaded:
         found = self._kept.pop(key) if key in self._kept else make()

@@ -1,4 +1,4 @@
-"""Keeping only some of a corpus's classes, or as many examples of each."""
+"""Keeping only some of a corpus's classes or as many examples of each, and mislabelling."""
 
 from dataclasses import replace
 
@@ -45,6 +45,24 @@ def balanced(train: Examples, task: Task, each: int, seed: int) -> Examples:
     return train.subset(np.sort(np.concatenate([group[:each] for group in groups])))
 
 
+def mislabelled(train: Examples, task: Task, share: float, seed: int) -> Examples:
+    """That share of the labels, each changed to any other class. A larger share adds to them."""
+    _check_classes("data.label_noise", train, task)
+    labels, classes = np.unique(train.targets, return_inverse=True)
+    if len(labels) < 2:
+        raise InputError(f"data.label_noise: {share} needs a second class to change labels to.")
+    purpose = randomness.Purpose.LABEL_NOISE
+    chosen = randomness.permutation(seed, purpose, len(train))[: round(share * len(train))]
+    shifts = 1 + randomness.hashed(seed, purpose, chosen, 0) % (len(labels) - 1)
+    classes[chosen] = (classes[chosen] + shifts.astype(np.int64)) % len(labels)
+    return replace(train, targets=labels[classes])
+
+
+def class_labels(examples: Examples, task: Task) -> np.ndarray | None:
+    """The targets, if they are one class for each example."""
+    return None if task.labels is None or examples.targets.ndim != 1 else examples.targets
+
+
 def _check_classes(key: str, examples: Examples, task: Task) -> None:
-    if task.labels is None or examples.targets.ndim != 1:
+    if class_labels(examples, task) is None:
         raise InputError(f"{key}: the data must have one class for each example.")

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from dsgd.data.classes import class_labels
 from dsgd.data.examples import Examples
 from dsgd.data.sampling import Indices
 from dsgd.data.targets import Task
@@ -19,7 +20,7 @@ def cut_pieces(
     """For each worker, [pieces, examples of a piece], in the order of `incremental`."""
     data, size = experiment.data, experiment.batch_size
     by_class = data.batches in ("mixed", "single_class")
-    if by_class and (task.labels is None or train.targets.ndim != 1):
+    if by_class and class_labels(train, task) is None:
         raise InputError(
             f"data.batches: {data.batches} needs one class for each example. Use fixed."
         )

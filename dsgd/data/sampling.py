@@ -1,7 +1,7 @@
 """The three sampling orders of Ma & Zhou 2020, as endless streams over each worker's shard."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,11 @@ class Sampler:
         self._shape = len(pieces), experiment.batch_size
         by_size = defaultdict(list)
         for row, (worker, own) in enumerate(pieces.items()):
-            by_size[len(own)].append((row, worker, own))
+            by_size[len(own).bit_length()].append((row, worker, own))
         self._groups = []
         for members in by_size.values():
-            rows, workers, examples = map(np.array, zip(*members, strict=True))
-            self._groups.append((rows, _Streams(workers, examples, experiment)))
+            rows, workers, examples = zip(*members, strict=True)
+            self._groups.append((np.array(rows), _Streams(np.array(workers), examples, experiment)))
 
     def batch(self, step: int) -> Indices:
         """[workers, batch_size] indices into the training set."""
@@ -37,7 +37,7 @@ class Sampler:
 
 def first_draws(examples: Indices, worker: int, pieces: Indices, experiment: Experiment) -> Indices:
     """Where in a worker's stream each of these examples first comes, or else where the run ends."""
-    stream = _Streams(np.array([worker]), pieces[None], experiment)
+    stream = _Streams(np.array([worker]), [pieces], experiment)
     limit = experiment.steps * experiment.batch_size
     found, stride = np.full(len(examples), limit), max(pieces.size, 4096)
     for start in range(0, limit, stride):
@@ -51,40 +51,62 @@ def first_draws(examples: Indices, worker: int, pieces: Indices, experiment: Exp
 
 
 class _Streams:
-    """The streams of workers with shards of one size, which are drawn together."""
+    """The streams of workers with shards of like size, which are padded and drawn together."""
 
-    def __init__(self, workers: Indices, pieces: Indices, experiment: Experiment) -> None:
-        self._workers, self._seed, data = workers, experiment.seed, experiment.data
-        self._pieces, self._scheme = pieces.reshape(*pieces.shape[:2], -1), data.sampling
-        self._count, self._width = self._pieces.shape[1:]
+    def __init__(self, workers: Indices, pieces: Sequence[Indices], experiment: Experiment) -> None:
+        self._workers, self._seed, data = workers[:, None], experiment.seed, experiment.data
+        self._scheme, self._width = data.sampling, pieces[0][0].size
+        self._examples = np.concatenate(pieces).ravel()
+        self._count = np.array([[len(own)] for own in pieces])
+        """Pieces of each worker. This and the like are columns."""
+        self._first = self._count.cumsum(0) - self._count
         self._epoch = self._count - data.drop_last * (self._count % experiment.batch_size)
-        """In pieces."""
         self._reshuffled = data.reshuffled_epochs * self._epoch
-        self._epochs, self._shuffled = range(0), np.zeros((len(workers), 0), np.int64)
+        self._last_reshuffled = int(self._reshuffled.max())
+        self._shuffled = np.zeros((len(workers), 0), np.int64)
+        """The pieces that each worker takes from turn `_start` until turn `_stop`."""
+        self._start, self._stop = np.zeros_like(self._count), np.zeros_like(self._count)
 
     def at(self, positions: Indices) -> Indices:
         """[workers, positions] examples. The positions ascend."""
         turns, offsets = np.divmod(positions, self._width)
-        early = np.searchsorted(turns, self._reshuffled)
-        stretches = ("reshuffle", turns[:early]), (self._scheme, turns[early:])
-        drawn = np.hstack([self._drawn(scheme, own) for scheme, own in stretches if len(own)])
-        return self._pieces[np.arange(len(drawn))[:, None], drawn, offsets]
+        drawn = self._drawn(turns)
+        if turns[0] < self._last_reshuffled:
+            drawn = np.where(turns < self._reshuffled, self._reshuffle(turns), drawn)
+        pieces = self._first + drawn
+        return self._examples.take(pieces if self._width == 1 else pieces * self._width + offsets)
 
-    def _drawn(self, scheme: str, turns: Indices) -> Indices:
+    def _drawn(self, turns: Indices) -> Indices:
         """The piece that each worker takes at each turn."""
-        if scheme == "incremental":
-            return np.broadcast_to(turns % self._epoch, (len(self._workers), len(turns)))
-        if scheme != "reshuffle":
-            workers = self._workers * (scheme == "random")
-            bits = hashed(self._seed, Purpose.BATCHES, workers[:, None], turns)
-            return (bits % self._count).astype(np.int64)
-        first, last = int(turns[0]) // self._epoch, int(turns[-1]) // self._epoch
-        if first not in self._epochs or last not in self._epochs:
-            # Small shards are shuffled several epochs ahead, to spread the cost of a call.
-            self._shuffle(range(first, last + 1 + 512 // self._count))
-        return self._shuffled[:, turns - self._epochs.start * self._epoch]
+        if self._scheme == "reshuffle":
+            return self._reshuffle(turns)
+        if self._scheme == "incremental":
+            return turns % self._epoch
+        workers = self._workers * (self._scheme == "random")
+        bits = hashed(self._seed, Purpose.BATCHES, workers, turns)
+        return (bits % self._count.astype(np.uint64)).astype(np.int64)
 
-    def _shuffle(self, epochs: range) -> None:
-        counters = np.ix_(self._workers, np.array(epochs), np.arange(self._count))
-        order = hashed(self._seed, Purpose.BATCHES, *counters).argsort(axis=2)
-        self._shuffled, self._epochs = order[..., : self._epoch].reshape(len(order), -1), epochs
+    def _reshuffle(self, turns: Indices) -> Indices:
+        first, last = int(turns[0]), int(turns[-1])
+        if (stale := (first < self._start) | (last >= self._stop)).any():
+            self._shuffle(np.flatnonzero(stale), first, last)
+        rows = np.arange(len(self._start))[:, None] * self._shuffled.shape[1]
+        return self._shuffled.take(rows - self._start + turns)
+
+    def _shuffle(self, rows: Indices, first: int, last: int) -> None:
+        count, epoch = self._count[rows], self._epoch[rows]
+        slots = np.arange(count.max())
+        # Small shards are shuffled several epochs ahead, to spread the cost of a call.
+        span = int((last // epoch - first // epoch).max()) + 1 + 512 // len(slots)
+        epochs = first // epoch + np.arange(span)
+        bits = hashed(
+            self._seed, Purpose.BATCHES, self._workers[rows, None], epochs[..., None], slots
+        )
+        order = np.where(slots < count[..., None], bits, ~np.uint64(0)).argsort(axis=2)
+        if (lacking := span * len(slots) - self._shuffled.shape[1]) > 0:
+            self._shuffled = np.pad(self._shuffled, ((0, 0), (0, lacking)))
+        packed = np.empty((len(rows), self._shuffled.shape[1]), np.int64)
+        used = np.broadcast_to(slots < epoch[..., None], order.shape)
+        packed[np.arange(packed.shape[1]) < span * epoch] = order[used]
+        self._shuffled[rows] = packed
+        self._start[rows], self._stop[rows] = epochs[:, :1] * epoch, (epochs[:, -1:] + 1) * epoch

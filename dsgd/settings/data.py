@@ -11,6 +11,15 @@ from dsgd.settings import rules
 from dsgd.settings.rules import Rule
 from dsgd.settings.section import Section, setting
 
+BY_CLASS = {"dirichlet": "alpha", "dirichlet_equal": "alpha", "shards": "shards_per_worker"}
+"""The partitions that need class labels, each with the key that sets its skew."""
+
+
+def _alpha(value: Any) -> float:
+    if not 1e-6 <= (alpha := rules.number().clean(value)) <= 1e12:
+        raise rules.Mismatch
+    return alpha
+
 
 def _order(value: Any) -> tuple[int, ...] | str:
     if isinstance(value, str | PathLike):
@@ -57,8 +66,22 @@ class DataSettings(Section):
     )
     partition: str = setting(
         "iid",
-        rules.one_of("iid", "contiguous"),
-        "Shards are random (`iid`) or cut in stored order (`contiguous`).",
+        rules.one_of("iid", "contiguous", *BY_CLASS),
+        "Shards are random (`iid`), cut in stored order (`contiguous`), or skewed by class: "
+        "`dirichlet`, `dirichlet_equal` (of equal size) or `shards`.",
+    )
+    alpha: float = setting(
+        0.5,
+        Rule("a number from 1e-6 to 1e12", _alpha),
+        "Of the Dirichlet partitions. At 0.01 a worker has about one class; 100 is nearly iid.",
+    )
+    shards_per_worker: int = setting(
+        2, rules.whole(1), "Of `shards`: the runs of examples, sorted by class, that a worker gets."
+    )
+    label_noise: float = setting(
+        0.0,
+        rules.number(below=1),
+        "This share of the training labels is changed to another class, at random.",
     )
     sampling: str = setting(
         "reshuffle",
@@ -86,6 +109,11 @@ class DataSettings(Section):
     drop_last: bool = setting(
         False, rules.FLAG, "Skip the last batch of an epoch or an evaluation, if it is not full."
     )
+
+    def idle_keys(self) -> list[str]:
+        """Those that were changed, and that this partition does not read."""
+        idle = sorted(set(BY_CLASS.values()) - {BY_CLASS.get(self.partition)})
+        return [key for key in idle if getattr(self, key) != getattr(DataSettings(), key)]
 
     def check(self) -> None:
         if self.train_size and self.per_class:

@@ -13,6 +13,7 @@ from dsgd.data.sampling import Indices, first_draws
 from dsgd.errors import InputError
 from dsgd.randomness import Purpose
 from dsgd.settings import Experiment
+from dsgd.settings.data import BY_CLASS
 
 METHOD = (
     *("workers", "batch_size", "model", "loss", "topology", "algorithm", "optimizer"),
@@ -88,6 +89,9 @@ def draw_pairs(
 def _method_checksum(experiment: Experiment) -> int:
     settings = experiment.to_dict()
     method = [settings[key] for key in METHOD] + [settings["data"][key] for key in DATA_METHOD]
+    # Keys without effect are left out: runs that differ only in them train in the same way.
+    optional = BY_CLASS.get(experiment.data.partition, ""), "label_noise"
+    method += [{key: value} for key in optional if (value := settings["data"].get(key))]
     text = json.dumps(method, default=lambda v: lookup.describe(v) if callable(v) else None)
     return zlib.crc32(text.encode())
 
