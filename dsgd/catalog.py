@@ -31,6 +31,15 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "exponential_undirected": "dsgd.topology.graphs:exponential_undirected",
         "star": "dsgd.topology.graphs:star",
         "hypercube": "dsgd.topology.graphs:hypercube",
+        "hierarchical": "dsgd.topology.graphs:hierarchical",
+        "random_regular": "dsgd.topology.random_graphs:random_regular",
+        "erdos_renyi": "dsgd.topology.random_graphs:erdos_renyi",
+        "small_world": "dsgd.topology.random_graphs:small_world",
+        "one_peer_exponential": "dsgd.topology.graphs:one_peer_exponential",
+        "random_matching": "dsgd.topology.random_graphs:random_matching",
+        "base_k": "dsgd.topology.base_k:base_k",
+        "directed_ring": "dsgd.topology.graphs:directed_ring",
+        "random_directed": "dsgd.topology.random_graphs:random_directed",
     },
     "algorithm": {
         "awc": "dsgd.algorithms.awc:AdaptWhileCommunicate",
@@ -57,6 +66,12 @@ ALIASES = {
     "sgp": "gradient_push",
     "stochastic_gradient_push": "gradient_push",
     "choco_sgd": "choco",
+    "fully_connected": "complete",
+    "ring_of_cliques": "hierarchical",
+    "erdős_rényi": "erdos_renyi",
+    "watts_strogatz": "small_world",
+    "one_peer_exp": "one_peer_exponential",
+    "random_matchings": "random_matching",
 }
 """What the papers also call a built-in."""
 

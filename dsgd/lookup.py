@@ -18,6 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dsgd import graph_text
 from dsgd.catalog import ALIASES, BUILT_IN
 from dsgd.errors import InputError, suggest
 
@@ -25,6 +26,12 @@ Source = str | Callable[..., Any]
 """What a user names a model, dataset, loss, topology or algorithm by."""
 
 IMPORT_PATH = re.compile(r"(?P<module>.+\.py|\w[\w.]*):(?P<attribute>\w[\w.]*)")
+
+FILES = {
+    "data": ["an .npz file", "an image folder"],
+    "topology": ["an edge list, GraphML or matrix file"],
+}
+"""The kinds that a path may name too."""
 
 
 def spelling(name: str) -> str:
@@ -34,7 +41,7 @@ def spelling(name: str) -> str:
 
 def canonical(kind: str, source: Source) -> Source:
     """Check a source without importing it. Paths come back absolute."""
-    if not isinstance(source, str):
+    if not isinstance(source, str) or (kind == "topology" and graph_text.is_graph(source)):
         return source
     for word, name in ({name: name for name in BUILT_IN[kind]} | ALIASES).items():
         if spelling(word) == spelling(source) and name in BUILT_IN[kind]:
@@ -45,9 +52,9 @@ def canonical(kind: str, source: Source) -> Source:
         return f"{_existing(kind, match['module'])}:{match['attribute']}"
     if source.endswith(".py"):
         raise InputError(f"{kind}: name the function in the file too, as in {source}:build.")
-    if kind == "data" and ("." in source or "/" in source or absolute(source).exists()):
+    if kind in FILES and ("." in source or "/" in source or absolute(source).exists()):
         return str(_existing(kind, source))
-    forms = [*BUILT_IN[kind], *(["an .npz file", "an image folder"] if kind == "data" else [])]
+    forms = [*BUILT_IN[kind], *FILES.get(kind, [])]
     raise InputError(
         f"{kind}: there is no {source!r}.{suggest(source, BUILT_IN[kind])} "
         f"Use {', '.join([*forms, 'pkg.module:function'])} or file.py:function."
@@ -57,12 +64,24 @@ def canonical(kind: str, source: Source) -> Source:
 def describe(source: Source) -> str:
     """The source as text, for config files and tables."""
     if isinstance(source, str):
-        return source
+        return graph_text.label(source) if graph_text.is_graph(source) else source
     if isinstance(source, partial):
         words = [*map(repr, source.args), *(f"{k}={v!r}" for k, v in source.keywords.items())]
         return f"{describe(source.func)}({', '.join(words)})"
     named = source if hasattr(source, "__qualname__") else type(source)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def short_name(source: Source) -> str:
+    """For a title or a legend: without its folder, file or module."""
+    return describe(source).rpartition(":")[2].rpartition("/")[2]
+
+
+def is_path(source: Source) -> bool:
+    """Whether a canonical source names a file or a folder, rather than code."""
+    return (
+        isinstance(source, str) and Path(source).is_absolute() and not IMPORT_PATH.fullmatch(source)
+    )
 
 
 def plain(settings: Any) -> Any:
@@ -135,11 +154,11 @@ def is_library(file: str) -> bool:
 
 
 @contextmanager
-def blamed_on(key: str, given: str) -> Iterator[None]:
+def blamed_on(key: str, given: str, unless: type[Exception] = BdbQuit) -> Iterator[None]:
     """Report an error in users' code as bad input, with the line of theirs that it came from."""
     try:
         yield
-    except BdbQuit:
+    except (BdbQuit, unless):
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

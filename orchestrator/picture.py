@@ -1,5 +1,7 @@
-"""A picture of a graph beside its spectrum."""
+"""A picture of a graph, or of a period's graphs, beside how fast it mixes."""
 
+import math
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,47 +10,77 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
+from scipy.sparse import csr_array
 
 from dsgd import InputError
+from dsgd.catalog import BUILT_IN
 from dsgd.topology import Topology, eigenvalues
 from dsgd.topology.graphs import lattice_shape
+from dsgd.topology.links import is_undirected
+from dsgd.topology.spectrum import fourier_modes, shrinkage
 from orchestrator.tables import counted
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#8a8f98"
 MAX_LABELLED = 64
 MAX_EDGES = 20_000
 MAX_VECTOR_EDGES = 2_500
+MAX_ROUNDS, MAX_ARRANGED, MAX_DECOMPOSED, MAX_DECAY_ROUNDS = 16, 128, 1024, 500
+IRREGULAR = ("hierarchical", "random_regular", "erdos_renyi", "random_directed")
+"""The built-in graphs whose shape a circle would hide."""
+ARROWS = "Arrows point the way that weights travel"
 BEND = 0.18
 """Curved edges keep a torus's wraparound from hiding behind its rows."""
 
 
 def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
-    graph, spectrum = figure.subplots(1, 2)
-    title = f"{name}, {counted(topology.workers, 'worker')}: spectral gap {gap:.4g}"
+    graphs, mixing = figure.subfigures(1, 2)
+    over = f" over {topology.period} rounds" * (topology.period > 1)
+    title = f"{name}, {counted(topology.workers, 'worker')}: spectral gap {gap:.4g}{over}"
     figure.suptitle(title, parse_math=False)
-    edges, directed, total = edges_of(topology.dense())
-    draw_graph(graph, topology.workers, edges, directed, name, BLUE)
-    caption = "Arrows point the way that weights travel" * has_arrows(topology.workers, directed)
-    if len(edges) < total:
-        caption = f"{len(edges):,} of {total:,} edges"
-    graph.set_title(caption, fontsize=9, color=GREY, y=-0.06)
-    _draw_spectrum(spectrum, topology)
+    graphs.supxlabel(_draw_rounds(graphs, topology, name), fontsize=9, color=GREY)
+    is_quick = topology.workers <= MAX_DECOMPOSED or fourier_modes(topology) is not None
+    axes = mixing.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    (_draw_spectrum if topology.period == 1 and is_quick else _draw_decay)(axes, topology)
     try:
         figure.savefig(path, dpi=150, format=path.suffix[1:] or "png")
     except (OSError, ValueError) as error:
         raise InputError(f"--picture: cannot write {path}: {error}.") from error
 
 
-def edges_of(matrix: np.ndarray) -> tuple[np.ndarray, bool, int]:
+def _draw_rounds(figure: SubFigure, topology: Topology, name: str) -> str:
+    """A panel for each round of the period. Returns their caption."""
+    workers, period = topology.workers, topology.period
+    shown = min(period, MAX_ROUNDS)
+    columns = math.ceil(math.sqrt(shown))
+    notes = {f"The first {shown} of {period} rounds": shown < period}
+    for turn in range(shown):
+        axes = figure.add_subplot(math.ceil(shown / columns), columns, turn + 1)
+        edges, directed, total = edges_of(topology.sparse(turn), MAX_EDGES // shown)
+        layout = name if period == 1 else "ring"  # a worker keeps its place in every round
+        draw_graph(axes, workers, edges, directed, layout, BLUE, small=period > 1)
+        if period > 1:
+            axes.set_title(f"round {turn}", fontsize=9, pad=2)
+        sample = f"{len(edges):,} of {total:,} edges" if period == 1 else "A sample of the edges"
+        for note, applies in {
+            ARROWS: has_arrows(workers, directed),
+            sample: len(edges) < total,
+        }.items():
+            notes[note] = notes.get(note) or applies
+    return ". ".join(note for note, applies in notes.items() if applies)
+
+
+def edges_of(matrix: csr_array, most: int = MAX_EDGES) -> tuple[np.ndarray, bool, int]:
     """(sender, reader) pairs to draw, whether they are directed, and how many the graph has."""
-    directed = not np.array_equal(matrix, matrix.T)
-    adjacent = (matrix > 0) & ~np.eye(len(matrix), dtype=bool)
-    edges = np.argwhere(adjacent.T if directed else np.triu(adjacent))
-    if (total := len(edges)) > MAX_EDGES:
-        edges = edges[np.random.default_rng(0).choice(total, MAX_EDGES, replace=False)]
+    linked = matrix != 0
+    directed = not is_undirected(linked)
+    edges = np.column_stack(csr_array(linked.T).nonzero())
+    edges = edges[edges[:, 0] != edges[:, 1] if directed else edges[:, 0] < edges[:, 1]]
+    if (total := len(edges)) > most:
+        edges = edges[np.random.default_rng(0).choice(total, most, replace=False)]
     return edges, directed, total
 
 
@@ -66,7 +98,7 @@ def draw_graph(
     small: bool = False,
 ) -> None:
     """A `small` picture, one of several across a page, does not number its nodes."""
-    points = _positions(workers, name)
+    points = _positions(workers, edges, name)
     area = float(np.clip(9000 / workers, 2, 330))
     alpha = float(np.clip(4 * workers / max(len(edges), 1), 0.05, 1))
     if workers <= MAX_LABELLED and not small:
@@ -110,10 +142,15 @@ def _draw_edges(axes: Axes, ends: np.ndarray, arrows: bool, name: str, alpha: fl
         axes.add_collection(PolyCollection(list(heads), color=GREY, alpha=alpha, lw=0))
 
 
-def _positions(workers: int, name: str) -> np.ndarray:
+def _positions(workers: int, edges: np.ndarray, name: str) -> np.ndarray:
     if name in ("grid", "torus"):
         row, column = np.divmod(np.arange(workers), lattice_shape(workers)[1])
         return np.column_stack([column, -row]).astype(float)
+    if (name in IRREGULAR or name not in BUILT_IN["topology"]) and 3 < workers <= MAX_ARRANGED:
+        graph = nx.empty_graph(workers)
+        graph.add_edges_from(edges.tolist())
+        if nx.is_connected(graph) and nx.density(graph) < 0.5:
+            return np.array(list(nx.kamada_kawai_layout(graph).values()))
     hubs = int(name == "star")
     angles = np.linspace(0, 2 * np.pi, workers - hubs, endpoint=False)
     return np.vstack([np.zeros((hubs, 2)), np.column_stack([np.sin(angles), np.cos(angles)])])
@@ -140,4 +177,20 @@ def _draw_spectrum(axes: Axes, topology: Topology) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_title("Eigenvalues of the mixing matrix", fontsize=10)
     axes.legend(loc="lower left", fontsize=9)
-    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_decay(axes: Axes, topology: Topology) -> None:
+    """For graphs whose eigenvalues say little, or take minutes to find."""
+    shares = islice(shrinkage(topology), max(MAX_DECAY_ROUNDS, topology.period))
+    left = np.cumprod([1, *shares])
+    left = left[: np.count_nonzero(left > 1e-4) + 1]
+    shown = left[left > 0]
+    axes.semilogy(shown, color=BLUE, marker="o" if len(left) <= 80 else "", markersize=3)
+    if not left[-1]:
+        label = f"exact mean after {counted(len(shown), 'round')}"
+        axes.axvline(len(shown), color=ORANGE, linestyle="--", linewidth=1, label=label)
+        axes.legend(loc="lower left", fontsize=9)
+    axes.set(xlabel="rounds", ylabel="share of the disagreement left")
+    axes.set_ylim(min(shown[-1] / 2, 0.08), 1.2)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_title("Gossip from random values", fontsize=10)

@@ -1,5 +1,6 @@
 """A periodic sequence of mixing matrices."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,21 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+MAX_PERIOD = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Topology:
-    """Doubly stochastic matrices, used in turn. Worker k averages with the weights in row k."""
+    """Matrices whose columns sum to 1, used in turn. Row k holds what worker k reads."""
 
     workers: int
     matrices: tuple[csr_array, ...] = ()
     """Empty for the complete graph, which mixes by a mean and needs no m² weights."""
 
     @classmethod
+    def of(cls, period: Iterable[csr_array]) -> "Topology":
+        """Copies the matrices into canonical form, in which each stored entry is a link."""
+        matrices = tuple(csr_array(matrix, dtype=float, copy=True) for matrix in period)
+        for matrix in matrices:
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+        return cls(matrices[0].shape[0], matrices)
+
+    @classmethod
     def fixed(cls, matrix: csr_array) -> "Topology":
-        matrix = csr_array(matrix)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        return cls(matrix.shape[0], (matrix,))
+        return cls.of([matrix])
 
     @property
     def is_average(self) -> bool:
@@ -54,6 +63,14 @@ class Topology:
         if self.is_average:
             return np.full((self.workers, self.workers), 1 / self.workers)
         return self.matrices[step % self.period].toarray()
+
+    def sparse(self, step: int = 0) -> csr_array:
+        if not self.is_average:
+            return self.matrices[step % self.period]
+        size = self.workers
+        readers = np.arange(size, dtype=np.int32)
+        starts = np.arange(size + 1, dtype=np.int32) * size
+        return csr_array((np.full(size**2, 1 / size), np.tile(readers, size), starts))
 
     def degrees(self, step: int = 0) -> NDArray[np.int64]:
         """How many other workers each worker reads from."""

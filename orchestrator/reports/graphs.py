@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
-import scipy.sparse
 from matplotlib.figure import Figure
 
-from orchestrator.picture import MAX_EDGES, draw_graph, edges_of, has_arrows
+from dsgd import lookup
+from dsgd.topology.links import between
+from orchestrator.matrix_file import read_matrices
+from orchestrator.picture import ARROWS, MAX_EDGES, draw_graph, edges_of, has_arrows
 from orchestrator.reports.chart import Chart
 from orchestrator.reports.labels import labels, signature
 from orchestrator.reports.panels import PAGE_INCHES
@@ -28,7 +29,7 @@ def graphs(series: Sequence[Series]) -> Iterator[Chart]:
         return
     details = labels([_settings(one) | {"topology.name": None} for one in chosen])
     names = [
-        ", ".join(filter(None, [one.graph, words]))
+        ", ".join(filter(None, [_name(one), words]))
         for one, words in zip(chosen, details, strict=True)
     ]
     found = [_edges(one.runs[0]) for one in chosen]
@@ -50,15 +51,16 @@ def graphs(series: Sequence[Series]) -> Iterator[Chart]:
                 axes, one.settings["workers"], pairs, directed, one.graph, colour, small=True
             )
             gap = "".join(f"\nspectral gap {gap:.3g}" for gap in _gap(one))
-            axes.set_title(wrapped(name, 26) + gap)
+            axes.set_title(wrapped(name, 26) + gap, parse_math=False)
 
     sizes = [one.settings["workers"] for one in chosen]
     notes = {
         f"{sizes[0]:,} workers.": len(set(sizes)) == 1,
         "An edge is a positive weight in the first seed's mixing matrix.": True,
-        "Arrows point the way that weights travel.": any(
-            map(has_arrows, sizes, (d for _, d in found))
+        "A time-varying graph shows the edges, and the gap, of its whole period.": bool(
+            (table["period"] > 1).any()
         ),
+        f"{ARROWS}.": any(map(has_arrows, sizes, (d for _, d in found))),
         f"A graph shows at most {MAX_EDGES:,} edges.": any(len(e) == MAX_EDGES for e, _ in found),
         f"Shown are {len(chosen)} of {len(distinct):,} graphs.": len(chosen) < len(distinct),
     }
@@ -69,8 +71,12 @@ def graphs(series: Sequence[Series]) -> Iterator[Chart]:
 
 
 def _settings(series: Series) -> dict[str, object]:
-    args = {key: v for key, v in series.settings.items() if key.startswith("topology.args.")}
-    return {"topology.name": series.graph, "workers": series.settings["workers"]} | args
+    args = {key: v for key, v in series.settings.items() if key.startswith("topology.")}
+    return args | {"workers": series.settings["workers"]}
+
+
+def _name(series: Series) -> str:
+    return lookup.short_name(series.settings["topology.name"])
 
 
 def _gap(series: Series) -> list[float]:
@@ -82,14 +88,14 @@ def _order(series: Series) -> tuple[int, list[float]]:
 
 
 def _edges(run: StoredRun) -> tuple[pd.DataFrame, bool]:
-    """With their weights, and whether they are directed."""
+    """Those of a whole period with their mean weights, and whether they are directed."""
     workers, path = run.settings["workers"], run.folder / "mixing_matrix.csv"
     with reading(path if path.exists() else (path := path.with_suffix(".npz"))):
-        if path.suffix == ".csv":
-            matrix = np.loadtxt(path, delimiter=",", max_rows=workers)
-        else:
-            matrix = scipy.sparse.load_npz(path)[:workers].toarray()
-        edges, directed, _ = edges_of(matrix.reshape(workers, workers))
+        stacked = read_matrices(path).tocoo()
+        period = stacked.shape[0] // workers
+        matrix = between(workers, stacked.col, stacked.row % workers, stacked.data / period)
+    edges, directed, _ = edges_of(matrix)
     senders, readers = edges.T
-    columns = {"sender": senders, "reader": readers, "weight": matrix[readers, senders]}
-    return pd.DataFrame(columns).assign(directed=directed), directed
+    weights = matrix[readers, senders] if len(edges) else []
+    columns = {"sender": senders, "reader": readers, "weight": weights}
+    return pd.DataFrame(columns).assign(directed=directed, period=period), directed

@@ -41,3 +41,12 @@ def test_a_function_gets_only_the_offers_that_it_names():
     assert lookup.call("model", build, {"width": 2}, classes=3, input_shape=(1,)) == (3, 2, {})
     with pytest.raises(InputError, match=r"model\.args: .*'depth'.* takes width"):
         lookup.call("model", lambda classes, width: None, {"depth": 2}, classes=3)
+
+
+def test_a_graph_is_a_name_a_path_or_code(tmp_path):
+    for file in ("net.csv", "net.py"):
+        (tmp_path / file).touch()
+    sources = ["Watts-Strogatz", f"{tmp_path}/net.csv", f"{tmp_path}/net.py:build"]
+    found = [lookup.canonical("topology", source) for source in sources]
+    assert [lookup.is_path(source) for source in found] == [False, True, False]
+    assert [lookup.short_name(source) for source in found] == ["small_world", "net.csv", "build"]
