@@ -73,7 +73,7 @@ class DataParallel:
 
     def step(self, cohort: Cohort, gossip: Gossip) -> None:
         cohort.apply(cohort.local_update())
-        gossip.count_rounds(1, cohort.weights)
+        gossip.links.count_average(cohort.weights)
 
 
 class DdpGradients(PlainGradients):

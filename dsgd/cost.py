@@ -1,30 +1,57 @@
-"""Rough costs of a run, for choosing a layout and for `--dry-run`."""
+"""Rough costs of a run, for choosing a layout, for `--dry-run` and for the time on a network."""
 
 import time
+from contextlib import ExitStack
+from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from dsgd import randomness
 from dsgd.memory import parameter_count, row_bytes
+from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import CPU, Problem
 from dsgd.training.allocator import retain_freed_memory
 from dsgd.training.cohort import Cohort
 
 CORE_FLOPS = 50e9
 """What one core sustains over a whole training step."""
+GPU_FLOPS = 10e12
+"""The same for a GPU. This one is assumed, not measured."""
 
 
 def flops_per_batch(problem: Problem) -> float:
-    """One worker's forward and backward pass. Counted, not timed, so that layouts repeat."""
-    from torch.utils.flop_counter import FlopCounterMode
+    """One worker's forward and backward pass. Counted, not timed, so that it repeats.
 
-    network, counter = problem.network, FlopCounterMode(display=False)
-    network.start_training()
-    with torch.no_grad(), randomness.preserved_globals(), network.stand_ins(), counter:
+    torch's own counter takes over a second to import, and misses fused layers such as an LSTM's.
+    """
+    network, counts = problem.network, []
+
+    def count(layer: nn.Module, inputs: Any, outputs: Any) -> None:
+        """Each weight meets each position of its layer's output once."""
+        output = next(iter(tree_leaves(outputs)), None)
+        if isinstance(output, Tensor) and output.ndim and not isinstance(layer, nn.Embedding):
+            features = getattr(layer, "out_channels", output.shape[-1])
+            weights = sum(p.numel() for p in layer.parameters(recurse=False) if p.ndim > 1)
+            counts.append(2 * weights * output.numel() // max(features, 1))
+
+    with torch.no_grad(), randomness.preserved_globals(), network.stand_ins(), ExitStack() as hooks:
+        hooks.enter_context(preserved_attributes(*problem.user_objects))
+        for layer in network.module.modules():
+            if not isinstance(layer, torch.jit.ScriptModule):  # those take no hooks
+                hooks.enter_context(layer.register_forward_hook(count))
+        network.start_training()
         network(problem.trial_batch()[0])
-    # Fused layers, such as an LSTM's, escape the counter. Each weight is used at least once.
     least = 2 * parameter_count(problem) * problem.experiment.batch_size
-    return 3 * max(counter.get_total_flops(), least)
+    return 3 * max(sum(counts), least)
+
+
+def step_seconds(problem: Problem, device: torch.device) -> float:
+    """What a step would take a worker that had a core or a GPU to itself."""
+    if (stated := problem.experiment.network.step_ms) != "auto":
+        return stated / 1e3
+    return flops_per_batch(problem) / (GPU_FLOPS if device.type == "cuda" else CORE_FLOPS)
 
 
 @torch.no_grad()

@@ -17,9 +17,10 @@ def row_bytes(problem: Problem) -> int:
 
 
 def replica_bytes(problem: Problem) -> int:
-    """All workers' weights and optimizer state."""
+    """All workers' weights, and the state of their optimizer and algorithm."""
     optimizer = problem.experiment.optimizer
     rows = 1 + (2 if optimizer.name != "sgd" else 1 if optimizer.momentum else 0)
+    rows += getattr(problem.algorithm, "state_rows", 0)
     return rows * row_bytes(problem) * problem.experiment.workers
 
 

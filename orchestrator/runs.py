@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from actors.messages import Began, Warned
 from dsgd import Experiment, InputError
 from dsgd.preparation import prepare
 from dsgd.problem import Problem
-from dsgd.settings import AlgorithmSettings
 from dsgd.training.events import Event, Result
 from dsgd.training.loop import events, follow
 from dsgd.training.trainer import Trainer, choose_device
@@ -73,11 +72,10 @@ def centralized(experiment: Experiment) -> Experiment:
             "Set it to false, or use dsgd run with algorithm=allreduce."
         )
     plain = Experiment()
-    keys = ("topology", "algorithm", "control")
+    keys = ("topology", "algorithm", "faults", "control")
     if unused := [key for key in keys if getattr(experiment, key) != getattr(plain, key)]:
         log.info("DDP averages every gradient exactly, so it leaves out: %s.", ", ".join(unused))
-    algorithm = AlgorithmSettings(name="allreduce")
-    return replace(experiment, algorithm=algorithm, topology=plain.topology, control=plain.control)
+    return experiment.override(dict.fromkeys(keys)).override({"algorithm": "allreduce"})
 
 
 def local_layout(device: torch.device) -> str:

@@ -1,5 +1,6 @@
 """Results as text for people."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -54,11 +55,12 @@ def print_run(run: "Run") -> None:
             "consensus distance²": f"{metrics['consensus/distance_sq']:.4g}",
             "spectral gap": f"{metrics['topology/spectral_gap']:.4g}",
             "gossip": f"{size(metrics['gossip/bytes'])} in {rounds}",
+            **_network_facts(metrics),
             **_control_facts(run),
             **{
                 name.replace("/", " "): f"{value:.4g}"
                 for name, value in metrics.items()
-                if name.startswith(("solution/", "incoherence/"))
+                if name.startswith(("solution/", "incoherence/", "algorithm/"))
             },
             "speed": f"{metrics['time/steps_per_second']:,.4g} steps/s",
             "folder": shortest(run.folder),
@@ -69,6 +71,14 @@ def print_run(run: "Run") -> None:
 
 def _score(name: str, value: float) -> str:
     return format(value, ".2%" if name == "accuracy" else ".4g")
+
+
+def _network_facts(metrics: Mapping[str, float]) -> dict[str, str]:
+    total, compute = metrics["network/seconds"], metrics["network/compute_seconds"]
+    facts = {"on network.*": f"about {duration(total)}, {duration(compute)} of it computing"}
+    if (reached := metrics.get("network/seconds_to_target")) is not None:
+        facts["network.target"] = "not reached" if math.isnan(reached) else duration(reached)
+    return facts
 
 
 def _control_facts(run: "Run") -> dict[str, str]:

@@ -15,6 +15,8 @@ LEAST_GAP = 1e-12
 
 def check_control(experiment: Experiment, topology: Topology) -> None:
     control = experiment.control
+    if control.is_on:
+        _check_rounds_help(experiment, topology)
     if not control.is_on:
         if control != ControlSettings():
             log.warning("control.t_gamma is null, so the other control settings have no effect.")
@@ -34,6 +36,25 @@ def check_control(experiment: Experiment, topology: Topology) -> None:
         )
     elif (control.peak_fraction or 0) > 1:
         log.warning("control.peak_fraction is above 1, the whole peak. For 25%, write 0.25.")
+
+
+def _check_rounds_help(experiment: Experiment, topology: Topology) -> None:
+    control, faults = experiment.control, experiment.faults
+    if not topology.is_balanced or (faults.active and not topology.is_symmetric):
+        raise InputError(
+            "control.t_gamma: extra rounds keep the workers' mean only if each is doubly "
+            "stochastic, and on this directed graph they are not. Use algorithm.rounds."
+        )
+    if faults.absence and control.rounds is None:
+        raise InputError(
+            "faults.absence: no number of rounds reaches an absent worker, so control cannot keep "
+            "to a target. Set control.rounds, a fixed number of them."
+        )
+    if faults.link_loss and control.distance == "local":
+        raise InputError(
+            "control.distance: the local estimate needs the spectral gap of the rounds, which "
+            "faults.link_loss makes random. Use exact."
+        )
 
 
 def _has_target(experiment: Experiment, targets: tuple[float | None, ...]) -> bool:

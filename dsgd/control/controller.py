@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from dsgd.algorithms import Algorithm, Cohort, Gossip
 from dsgd.control.rounds import ExtraRounds
 from dsgd.problem import Problem
+from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import consensus_distance_sq
 from dsgd.training.exchange import Exchange
+from dsgd.training.links import Links
+from dsgd.training.stepper import take_step
 
 DECAY = 0.95
 """Of the moving average of gradient norms."""
@@ -37,12 +39,10 @@ class Tally:
 
 
 class Controller:
-    def __init__(
-        self, problem: Problem, cohort: Cohort, gossip: Gossip, exchange: Exchange
-    ) -> None:
+    def __init__(self, problem: Problem, cohort: Cohort, links: Links, exchange: Exchange) -> None:
         experiment = self._experiment = problem.experiment
         settings = self._settings = experiment.control
-        self._cohort, self._gossip, self._exchange = cohort, gossip, exchange
+        self._problem, self._cohort, self._links, self._exchange = problem, cohort, links, exchange
         self._window = settings.window(experiment.steps)
         self._rounds = ExtraRounds(problem, exchange) if self._window else None
         gamma, phases = settings.gamma, experiment.optimizer.phases
@@ -50,15 +50,12 @@ class Controller:
         """One for each phase, unless the target is adaptive. A pilot run may set them."""
         self.tally = Tally()
 
-    def step(self, algorithm: Algorithm) -> ControlledStep | None:
+    def step(self) -> ControlledStep | None:
         """An ordinary step, and whatever control adds to it."""
-        cohort, gossip = self._cohort, self._gossip
+        cohort, links = self._cohort, self._links
         inside = cohort.step + 1 in self._window
-        if inside or self._settings.outside == "gossip":
-            algorithm.step(cohort, gossip)
-        else:
-            with gossip.replaced_by_average(cohort.weights):
-                algorithm.step(cohort, gossip)
+        averages = not inside and self._settings.outside == "average"
+        take_step(self._problem, cohort, links, averages)
         if self._settings.is_adaptive and cohort.step + 1 < self._window.stop:
             norms = cohort.direction_norms.double()[:, None]
             self._average_norms().lerp_(norms, 1 - DECAY if cohort.step else 1.0)
@@ -67,18 +64,20 @@ class Controller:
         if not (inside and self._rounds) or (target := self._target()) is None:
             return None
 
-        settled = self._rounds.settle(cohort.weights, cohort.scratch(), gossip, target)
+        settled = self._rounds.settle(cohort.weights, cohort.scratch(), links, target)
         capped = int(target * target < settled.distance_sq < math.inf)
         self.tally.rounds += settled.rounds
         self.tally.capped += capped
-        self.tally.check_bytes += self._rounds.rows_per_check * cohort.weights[0].nbytes
+        self.tally.check_bytes += self._rounds.check.bytes * cohort.weights[0].nbytes
+        links.count_wait(self._rounds.check, cohort.weights[0].nbytes)
+        links.count_wait(self._rounds.readings(settled), 0)
         return ControlledStep(cohort.step + 1, target, settled.distance_sq, settled.rounds, capped)
 
     def _fixed_rounds(self, rounds: int) -> ControlledStep:
         """With no target, Γ is the distance that they reach."""
         weights = self._cohort.weights
         for _ in range(rounds):
-            self._gossip.mix(weights)
+            self._links.mix(weights)
         self.tally.rounds += rounds
         distance_sq = consensus_distance_sq(weights, self._exchange)
         return ControlledStep(self._cohort.step + 1, math.sqrt(distance_sq), distance_sq, rounds, 0)

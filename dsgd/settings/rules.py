@@ -181,6 +181,11 @@ def _share(value: Any) -> float:
     return _reservation(value)
 
 
+def _portion(value: Any) -> float:
+    _require(0 < _finite(value) <= 1)
+    return float(value)
+
+
 def _path(value: Any) -> str:
     _require(isinstance(value, str | PathLike) and value)
     return str(lookup.absolute(value))
@@ -196,6 +201,7 @@ SEED = whole(0, 2**53)
 TIME = Rule("a share of the run up to 1 (0.5 is half), or a whole step above 1", _time)
 RESERVATION = Rule("a whole number, or a fraction from 0.001 to 1", _reservation)
 SHARE = Rule("a share from 0.001 to 1", _share)
+PORTION = Rule("a number above 0 and up to 1 (0.1 is a tenth)", _portion)
 PATH = Rule("a path", _path, is_text=True)
 SCALAR = Rule("text or a number", _scalar, is_text=True)
 LABEL = text("letters, digits, spaces and _ . -", r"\w[\w .-]{0,199}")

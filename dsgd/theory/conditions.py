@@ -32,14 +32,14 @@ class Condition:
 def of_the_setup(problem: Problem) -> list[Condition]:
     """Those that are known before training. Call it before the weights change."""
     experiment, optimizer = problem.experiment, problem.experiment.optimizer
-    matrices = problem.topology.matrices
-    symmetric = len(matrices) <= 1 and all(abs(p - p.T).max() < 1e-12 for p in matrices)
+    symmetric = problem.topology.period == 1 and problem.topology.is_symmetric
     extras = {
         lookup.describe(experiment.algorithm.name): experiment.algorithm.name != "awc",
         optimizer.name: optimizer.name != "sgd",
         "momentum": optimizer.momentum,
         "weight decay": optimizer.weight_decay,
         "clipping": optimizer.clip_norm,
+        **dict.fromkeys(experiment.algorithm.scheduled + experiment.faults.active, True),
     }
     departures = ", ".join(name for name, departs in extras.items() if departs)
     sampling, size = experiment.data.sampling, experiment.batch_size

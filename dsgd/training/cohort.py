@@ -38,6 +38,7 @@ class Cohort:
         self.models = Models(problem.network, len(workers), device, channels_last=self.is_stacked)
         self.weights = self.models.weights
         """[workers, weights]. Change it in place: the workers' models are views into it."""
+        self.starts_alike = not problem.starts
         views = self.models.layout.views(self.weights)
         for name, starts in problem.starts.items():
             views[name].copy_(shared_tensor(starts[workers.start : workers.stop]))
@@ -94,6 +95,16 @@ class Cohort:
         if self._takes_norms and not self._experiment.optimizer.is_plain:
             self.direction_norms = gradient.rows.norm(dim=1)
         return Update(gradient.rows, self.lr)
+
+    def update_along(self, rows: Tensor) -> Update:
+        """The optimizer's step if these rows were the gradient, whose memory it takes over."""
+        gradient = Gradient(self._gradient.rows.copy_(rows), self._gradient.used.clone())
+        for index in (~gradient.used).any(0).nonzero()[:, 0].tolist():  # others may have used it
+            columns = list(self.models.layout.columns.values())[index]
+            gradient.used[:, index] |= rows[:, columns].any(1).cpu()
+        if self._takes_norms:
+            self.direction_norms = rows.norm(dim=1)
+        return self.update_from(gradient)
 
     def local_update(self) -> Update:
         return self.update_from(self.gradient())

@@ -7,6 +7,7 @@ from dataclasses import astuple, fields
 
 import numpy as np
 
+from dsgd import traffic
 from dsgd.control.controller import ControlledStep
 from dsgd.problem import Problem
 from dsgd.stability.gaussian import GaussianCheck
@@ -35,6 +36,7 @@ class Findings:
         self._tables: dict[str, list[Columns]] = defaultdict(list)
         self._latest: TwinReadings | None = None
         self._diverged_twins = self._twins_capped = 0
+        self._to_target = math.nan
 
     def add(self, step: int, evaluation: Evaluation) -> dict[str, float]:
         experiment, self.new_rows = self._problem.experiment, {}
@@ -42,6 +44,7 @@ class Findings:
             "topology/spectral_gap": self._gap,
             "optimizer/lr": experiment.optimizer.lr_at(max(step - 1, 0), experiment.steps),
         }
+        metrics |= self._network(metrics)
         for table, rows in evaluation.tables.items():
             self._append(table, rows)
         if experiment.control.is_on:
@@ -70,6 +73,15 @@ class Findings:
     @property
     def bounds(self) -> BoundsReport | None:
         return self._bounds.report if self._bounds else None
+
+    def _network(self, metrics: dict[str, float]) -> dict[str, float]:
+        network = self._problem.experiment.network
+        seconds = traffic.seconds(metrics, network.gbps, network.latency_ms)
+        if network.target is None:
+            return {traffic.SECONDS: seconds}
+        if math.isnan(self._to_target) and traffic.reaches(metrics, network.target):
+            self._to_target = seconds
+        return {traffic.SECONDS: seconds, traffic.TO_TARGET: self._to_target}
 
     def _control(self, step: int, steps: list[ControlledStep]) -> dict[str, float]:
         if steps:

@@ -12,10 +12,12 @@ from dsgd.control.controller import ControlledStep, Controller, Tally
 from dsgd.errors import InputError
 from dsgd.models.attributes import Attributes, attributes_of, restore_attributes
 from dsgd.problem import Problem
+from dsgd.traffic import HOPS, LINK_BYTES, Traffic
 from dsgd.training.cohort import Cohort
 from dsgd.training.exchange import Exchange
-from dsgd.training.gossip import Gossip
+from dsgd.training.links import Links
 from dsgd.training.shelf import Shelf
+from dsgd.training.stepper import take_step
 
 BASE, PILOT = -1, -2
 """The keys of the runs that are not twins. A twin's key is its number."""
@@ -26,8 +28,7 @@ class _Counters:
     """What a run has besides its tensors."""
 
     step: int
-    rounds: int
-    bytes: int
+    traffic: Traffic
     tally: Tally
     attributes: Attributes
 
@@ -36,8 +37,8 @@ class Replicas:
     def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
         self._problem, self.cohort = problem, cohort
         device = cohort.weights.device
-        self.gossip = Gossip(problem.topology, exchange, device)
-        self.controller = Controller(problem, cohort, self.gossip, exchange)
+        self.links = Links(problem.topology, exchange, device, problem.experiment)
+        self.controller = Controller(problem, cohort, self.links, exchange)
         self._key, self._arguments = BASE, self._algorithm_attributes()
         self._waiting: dict[int, _Counters] = {}
         share = len(cohort.workers) / problem.experiment.workers
@@ -53,9 +54,9 @@ class Replicas:
         """Advance the run that is in the cohort."""
         controlled = None
         if self._problem.experiment.control.is_on:
-            controlled = self.controller.step(self._problem.algorithm)
+            controlled = self.controller.step()
         else:
-            self._problem.algorithm.step(self.cohort, self.gossip)
+            take_step(self._problem, self.cohort, self.links)
         self.cohort.step += 1
         return controlled
 
@@ -68,9 +69,12 @@ class Replicas:
 
     def counters(self) -> dict[str, float]:
         """The metrics that count what the run in the cohort has done."""
+        traffic = self.links.traffic
         counters: dict[str, float] = {
-            "gossip/rounds": self.gossip.rounds,
-            "gossip/bytes": self.gossip.bytes,
+            "gossip/rounds": traffic.rounds,
+            "gossip/bytes": traffic.bytes,
+            HOPS: traffic.hops,
+            LINK_BYTES: traffic.link_bytes,
         }
         if self._problem.experiment.control.is_on:
             counters |= {f"control/{k}": v for k, v in vars(self.controller.tally).items()}
@@ -107,8 +111,7 @@ class Replicas:
         self.shelf.put(key, self.cohort.tensors())
         self._waiting[key] = _Counters(
             self.cohort.step,
-            self.gossip.rounds,
-            self.gossip.bytes,
+            self.links.traffic,
             replace(self.controller.tally),
             attributes_of(*self._problem.user_objects),
         )
@@ -127,7 +130,7 @@ class Replicas:
                 tensor.copy_(stored)
         counters, pairs = self._waiting[key], self._problem.pairs
         self.cohort.step = counters.step
-        self.gossip.rounds, self.gossip.bytes = counters.rounds, counters.bytes
+        self.links.traffic = counters.traffic
         self.controller.tally = replace(counters.tally)
         restore_attributes(counters.attributes)
         self.cohort.batches.substitute = None

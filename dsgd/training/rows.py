@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -56,6 +57,16 @@ class RowLayout:
         for name, view in self.views(row).items():
             view.copy_(parameters[name].detach())
         return row
+
+    def module_order(self, device: torch.device) -> Tensor | None:
+        """The column of each weight, in the order of the module's own tensors, if that differs."""
+        return None if self._order is None else self._order.to(device)
+
+    @cached_property
+    def _order(self) -> Tensor | None:
+        columns = torch.arange(self.width)
+        order = torch.cat([view.flatten() for view in self.views(columns).values()])
+        return None if order.equal(columns) else order
 
     def forgiving_views(self) -> AbstractContextManager[Any]:
         """For running a module on these weights, whose activations might fail its `view`."""

@@ -14,12 +14,14 @@ from torch import Tensor
 from dsgd import randomness
 from dsgd.control.controller import ControlledStep
 from dsgd.control.pilot import Peaks, pilot_steps
+from dsgd.cost import step_seconds
 from dsgd.errors import InputError
 from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
 from dsgd.stability.measuring import TwinReadings, measure_twins
 from dsgd.theory.extremes import Extremes
 from dsgd.theory.gradients import GradientReadings, measure_gradients
+from dsgd.traffic import COMPUTE
 from dsgd.training.allocator import retain_freed_memory
 from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import consensus_distance_sq
@@ -27,6 +29,7 @@ from dsgd.training.details import Details
 from dsgd.training.evaluation import Evaluator
 from dsgd.training.events import Columns
 from dsgd.training.exchange import Exchange
+from dsgd.training.own_metrics import algorithm_metrics
 from dsgd.training.plain import PlainGradients
 from dsgd.training.replicas import BASE, Replicas
 
@@ -68,6 +71,7 @@ class Trainer:
         experiment = problem.experiment
         self._problem = problem
         self._exchange = exchange or Exchange([range(experiment.workers)])
+        self._step_seconds = step_seconds(problem, device)
         self.cohort = Cohort(problem, self._exchange.workers, device, plain)
         self.replicas = Replicas(problem, self.cohort, self._exchange)
         self._evaluator = Evaluator(problem, self.cohort, self._exchange)
@@ -140,7 +144,8 @@ class Trainer:
                 workers = {split: evaluator.score_workers(split) for split in scored}
             with nullcontext() if self.cohort.step == experiment.steps else untouched():
                 metrics, tables = self._details.evaluate(self.cohort.step)
-        metrics |= self.replicas.counters()
+            metrics |= algorithm_metrics(problem, self.cohort, exchange)
+        metrics |= self.replicas.counters() | {COMPUTE: self.cohort.step * self._step_seconds}
         if experiment.eval.batch_loss:
             losses, self._batch_losses = self._batch_losses or [math.nan], []
             metrics["batches/loss"] = exchange.total(fmean(losses)) / experiment.workers

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dsgd import lookup
+from dsgd import lookup, traffic
 from dsgd.data.cache import DataCache
 from dsgd.errors import InputError, suggest
 from dsgd.preparation import prepare
-from dsgd.problem import Problem
+from dsgd.problem import CPU, Problem
 from dsgd.stability.twins import MEASURES
 from dsgd.synthetic.solvable import Solvable
+from dsgd.training.cohort import Cohort
+from dsgd.training.exchange import Exchange
+from dsgd.training.own_metrics import algorithm_metrics
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point, blamed_on_point
 
@@ -35,6 +38,11 @@ def checked_problems(
 
 def mode_of(space: SearchSpace, problem: Problem) -> str:
     modes = rankable(problem)
+    if space.metric.startswith("algorithm/"):
+        alone = Exchange([range(1)])
+        modes |= dict.fromkeys(algorithm_metrics(problem, Cohort(problem, range(1), CPU), alone))
+    if space.metric == traffic.TO_TARGET and space.metric not in modes:
+        raise InputError(f"metric: {space.metric} needs network.target, such as 0.95.")
     if space.metric not in modes:
         needs = {"stability": "stability.twins", "workers": "eval.workers"}
         key = needs.get(space.metric.partition("/")[0])
@@ -52,6 +60,7 @@ def rankable(problem: Problem) -> dict[str, str | None]:
     experiment = problem.experiment
     scores = {"loss": "min"} | ({"accuracy": "max"} if problem.objective.scoring else {})
     lowest = ["generalization/gap", "consensus/distance_sq", "gossip/rounds", "gossip/bytes"]
+    lowest += [traffic.SECONDS] + [traffic.TO_TARGET] * bool(experiment.network.target)
     lowest += [f"stability/{name}" for name in MEASURES if experiment.stability.twins]
     if isinstance(problem.network.module, Solvable) and problem.solutions is not None:
         lowest.append(problem.network.module.metric)

@@ -49,6 +49,7 @@ def by_the_book(settings, target):
 
     stride = problem.topology.period if experiment.control.distance == "local" else 1
     for cohort.step in range(12):
+        turn = cohort.step  # whatever rounds came before, so that twins meet the same matrices
         gradient = cohort.gradient().rows
         norm = gradient.norm(dim=1).mean().item()
         average = norm if average is None else 0.95 * average + 0.05 * norm

@@ -13,7 +13,7 @@ from dsgd import Experiment
 from dsgd.problem import CPU
 from dsgd.topology import Topology, build_topology
 from dsgd.training.exchange import Exchange, even_ranges
-from dsgd.training.gossip import Gossip
+from dsgd.training.links import Links
 from tests.reference import assert_same
 
 
@@ -55,9 +55,9 @@ def test_gossip_is_the_dense_product_on_any_layout_and_period(names, workers, co
     start = torch.tensor(np.random.default_rng(0).normal(size=(workers, 40_000)))
 
     def work(exchange):
-        rows, gossip = start[exchange.workers].clone(), Gossip(topology, exchange, CPU)
+        rows, links = start[exchange.workers].clone(), Links(topology, exchange, CPU, Experiment())
         for _ in range(4):
-            gossip.mix(rows)
+            links.mix(rows)
         return rows
 
     product = np.linalg.multi_dot([topology.dense(step) for step in (3, 2, 1, 0)])
