@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from dsgd import Experiment, InputError
 from dsgd.catalog import BUILT_IN
@@ -41,6 +42,11 @@ ONLY_GOSSIP = LINEAR | {"model.start": "different", "optimizer.lr": 0, "batch_si
 
 def unbalanced():
     return nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (1, 0), (2, 0), (3, 0)])
+
+
+def untied():
+    """The digits' pixels repeat, and among equal gradients any may be the k-th largest."""
+    return [TensorDataset(torch.randn(size, 64), torch.arange(size) % 10) for size in (60, 10)]
 
 
 def assert_dense(*layers):
@@ -83,7 +89,7 @@ def test_gradient_push_on_directed_graphs(topology, schedule, trouble):
 )
 def test_choco_is_its_papers_recursion(args, topology, schedule):
     algorithm = {"name": "choco", "args": args | {"gamma": 0.3}}
-    assert_dense(LINEAR, {"algorithm": algorithm, "topology": topology}, schedule)
+    assert_dense(LINEAR, {"algorithm": algorithm, "topology": topology, "data": untied}, schedule)
 
 
 @pytest.mark.parametrize("compressor", ["top_k", "random_k"])
