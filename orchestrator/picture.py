@@ -18,7 +18,7 @@ from dsgd import InputError
 from dsgd.catalog import BUILT_IN
 from dsgd.topology import Topology, eigenvalues
 from dsgd.topology.graphs import lattice_shape
-from dsgd.topology.links import is_undirected
+from dsgd.topology.links import adjacency, between, is_undirected
 from dsgd.topology.spectrum import fourier_modes, shrinkage
 from orchestrator.tables import counted
 
@@ -26,17 +26,21 @@ BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#8a8f98"
 MAX_LABELLED = 64
 MAX_EDGES = 20_000
 MAX_VECTOR_EDGES = 2_500
-MAX_ROUNDS, MAX_ARRANGED, MAX_DECOMPOSED, MAX_DECAY_ROUNDS = 16, 128, 1024, 500
+MAX_ROUNDS, MAX_DECAY_ROUNDS = 16, 500
+MAX_ARRANGED, MAX_DRAWN, MAX_DECOMPOSED = 128, 256, 1024
+"""The most workers that get a layout of their own, lines for edges, and all eigenvalues."""
 IRREGULAR = ("hierarchical", "random_regular", "erdos_renyi", "random_directed")
 """The built-in graphs whose shape a circle would hide."""
 ARROWS = "Arrows point the way that weights travel"
+PIXELS = "Links, by reader (down) and sender (across)"
 BEND = 0.18
 """Curved edges keep a torus's wraparound from hiding behind its rows."""
 
 
 def draw_topology(topology: Topology, name: str, gap: float, path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
-    graphs, mixing = figure.subfigures(1, 2)
+    halves = figure.add_gridspec(1, 2)
+    graphs, mixing = (figure.add_subfigure(half) for half in (halves[0], halves[1]))
     over = f" over {topology.period} rounds" * (topology.period > 1)
     title = f"{name}, {counted(topology.workers, 'worker')}: spectral gap {gap:.4g}{over}"
     figure.suptitle(title, parse_math=False)
@@ -56,31 +60,39 @@ def _draw_rounds(figure: SubFigure, topology: Topology, name: str) -> str:
     workers, period = topology.workers, topology.period
     shown = min(period, MAX_ROUNDS)
     columns = math.ceil(math.sqrt(shown))
-    notes = {f"The first {shown} of {period} rounds": shown < period}
+    as_pixels = workers > MAX_DRAWN and name not in ("grid", "torus")
+    notes = {f"The first {shown} of {period} rounds": shown < period, PIXELS: as_pixels}
     for turn in range(shown):
         axes = figure.add_subplot(math.ceil(shown / columns), columns, turn + 1)
-        edges, directed, total = edges_of(topology.sparse(turn), MAX_EDGES // shown)
-        layout = name if period == 1 else "ring"  # a worker keeps its place in every round
-        draw_graph(axes, workers, edges, directed, layout, BLUE, small=period > 1)
         if period > 1:
             axes.set_title(f"round {turn}", fontsize=9, pad=2)
-        sample = f"{len(edges):,} of {total:,} edges" if period == 1 else "A sample of the edges"
-        for note, applies in {
-            ARROWS: has_arrows(workers, directed),
-            sample: len(edges) < total,
-        }.items():
-            notes[note] = notes.get(note) or applies
+        if as_pixels:
+            _draw_pixels(axes, topology.sparse(turn), MAX_DRAWN // columns)
+            continue
+        edges, directed, total = edges_of(topology.sparse(turn))
+        layout = name if period == 1 else "ring"  # a worker keeps its place in every round
+        draw_graph(axes, workers, edges, directed, layout, BLUE, small=period > 1)
+        notes[ARROWS] = notes.get(ARROWS) or has_arrows(workers, directed)
+        notes[f"{len(edges):,} of {total:,} edges"] = len(edges) < total
     return ". ".join(note for note, applies in notes.items() if applies)
 
 
-def edges_of(matrix: csr_array, most: int = MAX_EDGES) -> tuple[np.ndarray, bool, int]:
+def _draw_pixels(axes: Axes, matrix: csr_array, side: int) -> None:
+    """The edges of a large graph would fill a disc."""
+    readers, senders = (ends * side // matrix.shape[0] for ends in adjacency(matrix).nonzero())
+    counts = between(side, senders, readers).toarray()
+    axes.imshow(counts, cmap="Blues", vmin=0, vmax=max(counts.max(), 1), interpolation="nearest")
+    axes.set(xticks=[], yticks=[])
+
+
+def edges_of(matrix: csr_array) -> tuple[np.ndarray, bool, int]:
     """(sender, reader) pairs to draw, whether they are directed, and how many the graph has."""
     linked = matrix != 0
     directed = not is_undirected(linked)
     edges = np.column_stack(csr_array(linked.T).nonzero())
     edges = edges[edges[:, 0] != edges[:, 1] if directed else edges[:, 0] < edges[:, 1]]
-    if (total := len(edges)) > most:
-        edges = edges[np.random.default_rng(0).choice(total, most, replace=False)]
+    if (total := len(edges)) > MAX_EDGES:
+        edges = edges[np.random.default_rng(0).choice(total, MAX_EDGES, replace=False)]
     return edges, directed, total
 
 
@@ -131,7 +143,7 @@ def _draw_edges(axes: Axes, ends: np.ndarray, arrows: bool, name: str, alpha: fl
         along = np.linspace(0, 1, 13)[:, None]
         aside = 2 * BEND * along * (1 - along) * (spans[:, ::-1] * [1, -1])[:, None]
         ends = starts[:, None] + along * spans[:, None] + aside
-    lines = LineCollection(list(ends), color=GREY, alpha=alpha, lw=0.5)
+    lines = LineCollection(list(ends), color=GREY, alpha=alpha, lw=0.9 if len(ends) <= 32 else 0.5)
     lines.set_rasterized(len(ends) > MAX_VECTOR_EDGES)
     axes.add_collection(lines)
     if arrows:

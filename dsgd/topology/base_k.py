@@ -29,7 +29,8 @@ def base_k(workers: int, k: int = 1) -> Topology:
     across = [kron(matrix, eye_array(rough)) for matrix in _hyper_hypercube(smooth, base)]
     if 1 in (smooth, rough):
         return Topology.of(within + across)
-    return Topology.of(min(within + across, _simple_base(workers, base), key=len))
+    simple = _simple_base(workers, base)
+    return Topology.of(simple if len(simple) < len(within + across) else within + across)
 
 
 def _simple_base(workers: int, base: int) -> list[csr_array]:

@@ -1,5 +1,6 @@
 """A table with an edge in each row, as a graph."""
 
+import math
 import re
 from collections import Counter
 
@@ -8,7 +9,7 @@ import networkx as nx
 from dsgd.errors import InputError
 from dsgd.topology.matrices import check_size
 from dsgd.topology.notes import note
-from dsgd.topology.table import Row, Table, end_columns, number
+from dsgd.topology.table import SPREADSHEET_ERROR, Row, Table, end_columns, number
 
 WEIGHT = re.compile(r"""["']weight["']+: *(?:np\.\w+\()?([^,})]+)""")
 
@@ -17,6 +18,8 @@ Node = int | str
 
 def edge_list(table: Table, directed: bool | None) -> nx.Graph:
     """A row with one cell is a node, which need not have an edge."""
+    if len(table.rows) == 1 and end_columns(table.rows[0].cells):
+        table.refuse(table.rows[0], "is a header, and no edge follows. Give one on each line.")
     is_named = bool(named := end_columns(table.header))
     ends = named or (0, 1)
     weight_column = _weight_column(table, ends)
@@ -69,7 +72,7 @@ def _node(table: Table, row: Row, column: int) -> Node:
         return int(cell)
     if (value := number(cell)) is not None and value.is_integer() and value >= 0:
         return int(value)  # numpy writes 1.000000000000000000e+00
-    if value is not None or re.fullmatch(r"[\d\s,;]*|[(\[]\d+,?", cell):
+    if value is not None or re.fullmatch(rf"[\d\s,;-]*|[(\[]\d+,?|#({SPREADSHEET_ERROR})", cell):
         table.refuse(
             row,
             f"has {cell!r} where a node belongs. Give two names or whole numbers of at least 0, "
@@ -82,11 +85,11 @@ def _weight(table: Table, row: Row, column: int | None) -> float:
     cell = row.cells[column] if column is not None and column < len(row.cells) else ""
     if found := WEIGHT.search(row.attributes):
         cell = found[1]
-    if (weight := number(cell or "1")) is None:
+    if (weight := number(cell or "1")) is None or not 0 <= weight < math.inf:
         table.refuse(
             row,
-            f"has {cell!r} where a weight belongs. Give two nodes and at most a weight, or name "
-            "the columns source and target in a header. Start other text with #.",
+            f"has {cell!r} where a weight belongs. Give a number of at least 0, or name "
+            "the columns in a header, two of them source and target. Start other text with #.",
         )
     return weight
 
@@ -99,8 +102,11 @@ def _check_names(
         table.refuse(table.rows[0], "has no edge. Separate its two nodes by a space or a comma.")
     numbers = [node for node in nodes if isinstance(node, int)]
     names = [node for node in nodes if isinstance(node, str)]
-    degrees = Counter(node for edge in edges for node in edge)
+    degrees = Counter(node for edge in edges for node in set(edge))
+    spellings: dict[str, str] = {}
     for name in names:
+        if (other := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+            note(f"{table.name} has both {other!r} and {name!r}, and they are two workers.")
         row = nodes[name]
         if len(numbers) > len(names) and degrees[name] < 2:
             table.refuse(row, f"has {name!r} among numbered nodes. Start other text with #.")

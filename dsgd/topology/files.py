@@ -1,5 +1,6 @@
 """Reading a graph or its matrices from a file."""
 
+import csv
 import gzip
 import json
 import math
@@ -16,17 +17,20 @@ import scipy.sparse
 
 from dsgd.errors import InputError
 from dsgd.settings import rules
+from dsgd.settings.sections import MAX_WORKERS
 from dsgd.topology.edge_list import edge_list
 from dsgd.topology.matrices import check_size
 from dsgd.topology.table import Table
 from dsgd.topology.topology import MAX_PERIOD
 
 MAX_TEXT_BYTES = 32 * 2**20
+MAX_LINES = 2**18
 MAX_ARRAY_BYTES = 512 * 2**20
 UNREAD = r"\.(adjlist|dot|gexf|gml|gpickle|json|mat|mtx|net|parquet|pickle|pkl|pt|xlsx?|ya?ml|zip)"
 """Some of these would pass for an edge list, and be misread."""
 FORMATS = "Use an edge list, GraphML, or a matrix as CSV, .npy or .npz."
-DAMAGE = (OSError, ValueError, LookupError, EOFError, BadZipFile, zlib.error)
+TOO_LARGE = f"Save a graph of up to {MAX_WORKERS:,} nodes as a matrix, with scipy.sparse.save_npz."
+DAMAGE = (OSError, ValueError, LookupError, EOFError, BadZipFile, zlib.error, csv.Error)
 
 
 def read_graph(path: Path, directed: bool | None = None) -> Any:
@@ -42,7 +46,7 @@ def read_graph(path: Path, directed: bool | None = None) -> Any:
             found = _unstacked(_array(path), path)
         elif (text := _text(path)).lstrip().startswith("<"):
             found = _graphml(text, path)
-        elif (table := Table.of(text, str(path))).is_matrix:
+        elif (table := _table(text, path)).is_matrix:
             found = _unstacked(table.matrix(), path)
         else:
             return edge_list(table, directed)
@@ -111,7 +115,10 @@ def _graphml(text: str, path: Path) -> nx.Graph:
 
 def _check_bytes(size: int, limit: int, path: Path) -> None:
     if size > limit:
-        raise InputError(
-            f"topology: {path} holds more than {limit >> 20} MB. Save a large graph as a sparse "
-            "matrix, with scipy.sparse.save_npz."
-        )
+        raise InputError(f"topology: {path} holds more than {limit >> 20} MB. {TOO_LARGE}")
+
+
+def _table(text: str, path: Path) -> Table:
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"topology: {path} has more than {MAX_LINES:,} lines. {TOO_LARGE}")
+    return Table.of(text, str(path))

@@ -14,6 +14,7 @@ from dsgd.topology.notes import note
 
 EXACT = 1e-12
 SINGLE_PRECISION = 5e-7
+PASSES = 20
 FEWEST_DIGITS = 2
 """With one digit, 0.5 + 0.4 would pass for a rounded 1."""
 
@@ -85,7 +86,9 @@ def _stochastic(matrix: csr_array, name: str) -> csr_array:
         )
     if not len(wrong_rows) and (balanced := _balanced(matrix, units.data)) is not None:
         return balanced
-    return matrix if abs(columns - 1).max() < EXACT else matrix @ diags_array(1 / columns)
+    if abs(columns - 1).max() < EXACT:
+        return matrix
+    return matrix + units @ diags_array((1 - columns) / units.sum(axis=0))
 
 
 def _last_place(values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -101,25 +104,27 @@ def _last_place(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _balanced(matrix: csr_array, units: NDArray[np.float64]) -> csr_array | None:
-    """The nearest doubly stochastic matrix with the same links, if rounding could hide it.
+    """A doubly stochastic matrix with the same links, within a last place of each weight.
 
-    Least squares, because scaling rows and columns in turn takes m² passes on a ring.
+    It alternates between the nearest one by least squares and the bounds of the rounding. Scaling
+    rows and columns in turn would take m² passes on a ring.
     """
     entries, workers = matrix.tocoo(), matrix.shape[0]
-    freedom, each = np.minimum(units, entries.data), np.arange(matrix.nnz)
-    freedom /= freedom.max()
+    room, each = np.minimum(units, entries.data), np.arange(matrix.nnz)
     sums = vstack(
-        [coo_array((freedom, (line, each)), (workers, matrix.nnz)) for line in entries.coords]
+        [coo_array((room, (line, each)), (workers, matrix.nnz)) for line in entries.coords]
     ).tocsr()
-    balanced = matrix.copy()
-    for _ in range(2):  # the second pass removes the solver's own error
-        missing = 1 - np.concatenate([balanced.sum(axis=1), balanced.sum(axis=0)])
-        if abs(missing).max() > EXACT / 100:
-            change = lsqr(sums, missing, atol=1e-12, btol=1e-12, iter_lim=100 + 10 * workers)[0]
-            balanced.data += freedom * change
-    if (matrix != matrix.T).nnz == 0:
-        balanced = (balanced + balanced.T) / 2
-    error = max(abs(balanced.sum(axis=axis) - 1).max() for axis in (0, 1))
-    values = balanced[entries.row, entries.col]
-    fits = error < EXACT and (values > 0).all() and (abs(values - entries.data) <= units).all()
-    return balanced if fits else None
+    missing = 1 - np.concatenate([matrix.sum(axis=1), matrix.sum(axis=0)])
+    change = np.zeros(matrix.nnz)
+    for _ in range(PASSES):
+        if abs(change).max() >= 1:
+            change = change.clip(-0.5, 0.5)
+        elif abs(missing - sums @ change).max() < EXACT / 100:
+            balanced = matrix.copy()
+            balanced.data += room * change
+            return (balanced + balanced.T) / 2 if (matrix != matrix.T).nnz == 0 else balanced
+        rest = missing - sums @ change
+        change += lsqr(
+            sums / room.max(), rest / room.max(), 0, 1e-12, 1e-12, iter_lim=10 * workers
+        )[0]
+    return None

@@ -17,7 +17,7 @@ from dsgd.topology.topology import Topology
 
 EXACT_LIMIT = 512
 """Above this many workers, m × m covariances take too long, and random probes stand in."""
-PROBES, MAX_STARTS, TAIL = 32, 32, 1e-3
+PROBE_ENTRIES, MAX_STARTS, TAIL = 2**18, 32, 1e-3
 MAX_ESTIMATED_DECAY = 0.999
 
 
@@ -77,7 +77,7 @@ def _by_probes(topology: Topology, gammas: NDArray[np.float64]) -> NDArray[np.fl
             f"Use at most {MAX_ESTIMATED_DECAY}."
         )
     starts = np.linspace(0, period, min(period, MAX_STARTS), endpoint=False).astype(int)
-    weights, probes = _push_sum_weights(topology), max(2, PROBES // len(starts))
+    weights, probes = _push_sum_weights(topology), PROBE_ENTRIES // workers // len(starts)
     variances = np.zeros((len(starts), len(gammas)))
     for start, total in zip(starts, variances, strict=True):
         signs = rng.choice([-1.0, 1.0], (workers, probes))
@@ -98,7 +98,7 @@ def _by_probes(topology: Topology, gammas: NDArray[np.float64]) -> NDArray[np.fl
 
 def _push_sum_weights(topology: Topology) -> list[NDArray[np.float64]]:
     """After each round of the period, once they have settled."""
-    weights = np.ones(topology.workers)
+    weights: np.ndarray = np.ones(topology.workers)
     if not topology.is_balanced:
         system = np.eye(topology.workers) - period_product(topology) + 1 / topology.workers
         weights = np.linalg.solve(system, weights)

@@ -61,7 +61,7 @@ def rounds_to(topology: Topology, share: float) -> int | None:
         return rate(Topology(topology.workers, topology.matrices[:rounds])) ** rounds <= share
 
     too_few = np.count_nonzero(np.cumprod(list(islice(shrinkage(topology), period))) > share)
-    return bisect_left(range(period), True, min(too_few + 1, period), key=is_enough)
+    return bisect_left(range(period), True, min(int(too_few) + 1, period), key=is_enough)
 
 
 def shrinkage(topology: Topology) -> Iterator[float]:

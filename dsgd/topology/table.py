@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, NoReturn
@@ -11,7 +12,8 @@ import numpy as np
 from dsgd import lookup
 from dsgd.errors import InputError
 
-COMMENT = re.compile(r'^[\s"]*(#|%|//)|^sep=.$|\s#(\s|(?=[a-zA-Z]))')
+SPREADSHEET_ERROR = r"N/A|NAME\?|[A-Z/0]+!"
+COMMENT = re.compile(rf'^[\s"]*(#(?!{SPREADSHEET_ERROR})|%|//|```)|^sep=.$|\s#\s')
 ATTRIBUTES = re.compile(r"""[\s,;]"?(\{.*\})"?[\s,;]*$""")
 ARROW = re.compile(r"\s*(->|→|<->|--)\s*")
 SOURCE = re.compile(r"(source|src|from|sender|start|u|i)(node)?(id)?|(node|worker|vertex)(1|a)")
@@ -52,12 +54,12 @@ class Table:
     @classmethod
     def of(cls, text: str, name: str) -> "Table":
         lines, comments = [], []
-        for place, line in enumerate(text.splitlines(), 1):
+        for place, line in enumerate(unicodedata.normalize("NFKC", text).splitlines(), 1):
             if found := COMMENT.search(line):
                 line, comment = line[: found.start()], line[found.end() :]
                 comments.append(comment.strip())
             found = ATTRIBUTES.search(line) if "{" in line else None
-            if line.strip(' \t,;|"\xa0\x1a'):
+            if line.strip(' \t,;|"\x1a'):
                 lines.append(
                     (place, line[: found.start()], found[1]) if found else (place, line, "")
                 )
@@ -171,7 +173,7 @@ def _is_header(cells: list[str], below: list[Row]) -> bool:
         return False
     if _counts(cells) and len(below) % len(cells) == 0:  # pandas numbers a matrix's columns
         return len(cells) > 3 or all((number(c) or 0) <= 1 for row in below for c in row.cells)
-    return not cells[0]
+    return not cells[0] and len(set(cells)) == len(cells)
 
 
 def _names_rows(header: list[str], body: list[Row]) -> bool:

@@ -118,6 +118,11 @@ def test_a_skipped_number_is_reported(read, caplog):
     assert "has no node 2" in caplog.text
 
 
+def test_names_that_look_alike_are_joined_or_reported(read, caplog):
+    assert read("Köln Oslo\nKo\u0308ln Bern\nBern oslo").workers == 4
+    assert "both 'Oslo' and 'oslo'" in caplog.text
+
+
 ENTITY = '<!DOCTYPE g [<!ENTITY a "b">]><graphml><graph><node id="&a;"/></graph></graphml>'
 
 
@@ -131,7 +136,11 @@ ENTITY = '<!DOCTYPE g [<!ENTITY a "b">]><graphml><graph><node id="&a;"/></graph>
         ("g.txt", "0 1 0,5\n1 2 0,5", "line 1 .* '0 1 0'"),
         ("g.txt", "0 1 2 3\n1 2 4\n2 3\n3", "line 1 .* 4 cells"),
         ("g.txt", "(0, 1)\n(1, 2)", "line 1 .* where a node belongs"),
-        ("g.txt", "0-1\n1-2\n2-0", "line 1 .* has no edge"),
+        ("g.txt", "0-1\n1-2\n2-0", "line 1 .* where a node belongs"),
+        ("g.txt", "a\nb\nc", "line 1 .* has no edge"),
+        ("g.csv", "source,target", "no edge follows"),
+        ("g.csv", "0,1\n#REF!,2\n1,2\n2,3", "line 2 .* '#REF!' where a node belongs"),
+        ("g.csv", "0,1,nan\n1,2,1", "line 1 .* 'nan' where a weight belongs"),
         ("g.txt", "left right\na b\nb c", "line 1 .* If it is a header"),
         ("g.txt", "a b lan\nb c wan", "line 1 .* 'lan' where a weight belongs"),
         ("g.txt", "0 1 2\n1 2 2\n2 3 2\n0 1 3", "line 4 .* another weight"),
@@ -141,6 +150,7 @@ ENTITY = '<!DOCTYPE g [<!ENTITY a "b">]><graphml><graph><node id="&a;"/></graph>
         ("g.csv", "0.5,0.5,0\n0.5,0.5,0", "shape 2 × 3"),
         ("g.txt", lambda path: nx.write_edgelist(nx.path_graph(5000), path), "4,097 nodes"),
         ("g.gz", lambda path: path.write_bytes(gzip.compress(bytes(2**25 + 1), 1)), "32 MB"),
+        ("g.txt", lambda path: path.write_text("0 1\n" * 300_000), "more than 262,144 lines"),
         ("g.bin", b"\x89PNG\r\n\x1a\n\0\0\0", "it is not text"),
         ("g.adjlist", "0 1 2\n1 2\n2", "not in a format"),
         ("g.graphml", ENTITY, "declares XML entities"),

@@ -61,15 +61,13 @@ def test_a_graph_given_in_python_is_rebuilt_from_its_recorded_settings(workers, 
 
 
 def test_graphs_are_told_apart_by_short_names():
-    sources = (Experiment(topology=make(200)).topology.name for make in [nx.path_graph] * 2)
-    first, second, other = map(
-        lookup.describe, [*sources, Experiment(topology=nx.cycle_graph(200)).topology.name]
-    )
+    graphs = nx.path_graph(200), nx.path_graph(200), nx.cycle_graph(200)
+    first, second, other = (lookup.describe(Experiment(topology=g).topology.name) for g in graphs)
     assert first == second != other
     assert len(first) < 20
 
 
-def test_networkx_functions_take_arguments_and_the_seed():
+def test_networkx_functions_take_arguments():
     assert set(topology("networkx:petersen_graph", 10).degrees()) == {3}
     assert np.allclose(topology("networkx:cycle_graph", n=7).dense(), topology("ring", 7).dense())
 
@@ -121,6 +119,14 @@ def test_rounded_weights_are_repaired_within_their_rounding(name, workers, form)
     assert abs(matrix - rounded).max() <= 1e-3
     assert np.array_equal(matrix > 0, rounded > 0)
     assert graph.is_symmetric == exact.is_symmetric
+
+
+def test_a_large_rounded_matrix_stays_balanced():
+    rounded = topology("erdos_renyi", 4096).sparse().copy()
+    rounded.data = rounded.data.round(3)
+    graph = topology(lambda: rounded)
+    assert graph.is_balanced
+    assert abs(graph.sparse() - rounded).max() <= 1e-3
 
 
 def test_a_repair_is_reported_and_keeps_a_push_matrix_unbalanced(caplog):
