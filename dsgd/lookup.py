@@ -52,7 +52,7 @@ def canonical(kind: str, source: Source) -> Source:
         return f"{_existing(kind, match['module'])}:{match['attribute']}"
     if source.endswith(".py"):
         raise InputError(f"{kind}: name the function in the file too, as in {source}:build.")
-    if kind in FILES and ("." in source or "/" in source or absolute(source).exists()):
+    if kind in FILES and ("." in source or "/" in source or _exists(source)):
         return str(_existing(kind, source))
     forms = [*BUILT_IN[kind], *FILES.get(kind, [])]
     raise InputError(
@@ -174,10 +174,18 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 
 def _existing(kind: str, text: str) -> Path:
-    path = absolute(text)
-    if not path.exists():
-        raise InputError(f"{kind}: {path} does not exist.")
-    return path
+    if not _exists(text):
+        raise InputError(
+            f"{kind}: {text if text.startswith('~') else Path.cwd() / text} does not exist."
+        )
+    return absolute(text)
+
+
+def _exists(text: str) -> bool:
+    try:
+        return absolute(text).exists()
+    except (OSError, ValueError):  # too long for a path, or with a NUL
+        return False
 
 
 def _search(folder: Path) -> None:

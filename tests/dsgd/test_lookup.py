@@ -50,3 +50,9 @@ def test_a_graph_is_a_name_a_path_or_code(tmp_path):
     found = [lookup.canonical("topology", source) for source in sources]
     assert [lookup.is_path(source) for source in found] == [False, True, False]
     assert [lookup.short_name(source) for source in found] == ["small_world", "net.csv", "build"]
+
+
+@pytest.mark.parametrize("text", ["a\0.csv", "x" * 5000], ids=["nul", "long"])
+def test_text_that_cannot_be_a_path_is_bad_input(text):
+    with pytest.raises(InputError, match="topology: "):
+        lookup.canonical("topology", text)
