@@ -37,8 +37,12 @@ def lines(
     dashed: str | None = None,
     share_y: bool = False,
     looks: Mapping[Any, Look] | None = None,
+    fit_means: bool = False,
 ) -> Chart:
-    """Means over a numeric x, with bands or, with `markers`, bars. `dashed` is a second y."""
+    """Means over a numeric x, with bands or, with `markers`, bars. `dashed` is a second y.
+
+    With `fit_means`, the axis may cut the intervals off, so that wide ones flatten no line.
+    """
     ticks = _own_ticks(data[x], log_x) if markers else []
     frame = Panels(
         x=x, y=y, hue=hue, panel=panel, log_x=log_x, log_y=log_y, share_y=share_y, x_ticks=ticks
@@ -50,14 +54,17 @@ def lines(
         table[dashed] = means(data, frame.keys, dashed, log_y)["mean"]
         caption += " The dashed line is left out where it is not finite." * table[dashed].hasnans
     hues = {value: (looks or {}).get(value, own) for value, own in frame.looks(table).items()}
+    shade = 0.16 if len(hues) <= 8 else 0.05  # many bands would add up to mud
 
     def draw_panel(axes: Axes, part: pd.DataFrame) -> None:
         for value, rows in split(part, hue):
             rows, look = rows.sort_values(x), hues[value]
             rows = rows[rows[x] > 0] if log_x else rows
-            _draw_line(axes, rows[x].to_numpy(float), rows, look, markers, log_y)
+            _draw_line(axes, rows[x].to_numpy(float), rows, look, markers, log_y, shade)
             if dashed:
                 axes.plot(rows[x], _visible(rows[dashed], log_y), "--", color=look.colour, lw=0.9)
+        if fit_means and np.isfinite(heights := _visible(part["mean"], log_y)).any():
+            axes.dataLim.intervaly = np.nanmin(heights), np.nanmax(heights)
 
     def draw(figure: Figure) -> None:
         legend: list[Entry] = [(key(look, True, markers), v) for v, look in hues.items() if hue]
@@ -114,7 +121,13 @@ def draw_bars(
 
 
 def _draw_line(
-    axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, markers: bool, log: bool
+    axes: Axes,
+    x: np.ndarray,
+    rows: pd.DataFrame,
+    look: Look,
+    markers: bool,
+    log: bool,
+    shade: float,
 ) -> None:
     mean = _visible(rows["mean"], log)
     low, high = (np.where(np.isnan(mean), np.nan, rows[end]) for end in ("ci95_low", "ci95_high"))
@@ -123,7 +136,7 @@ def _draw_line(
     if markers or np.isfinite(mean).sum() == 1:
         draw_bars(axes, x, mean, low, high, look)
     else:
-        axes.fill_between(x, low, high, color=look.colour, alpha=0.16, linewidth=0)
+        axes.fill_between(x, low, high, color=look.colour, alpha=shade, linewidth=0)
     lost = rows["not_finite"].to_numpy() > 0
     begins = lost & ~np.r_[False, lost[:-1]]
     mark_not_finite(axes, x[lost if markers else begins], look)

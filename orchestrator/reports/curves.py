@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
+from dsgd.traffic import TO_TARGET
 from orchestrator.reports.charts import Chart, lines
 from orchestrator.reports.panels import SERIES
-from orchestrator.reports.series import Series, problem_names
+from orchestrator.reports.series import MAX_DRAWN, Series, problem_names
 from orchestrator.reports.style import Look
 
 NAMES = {
@@ -27,7 +28,8 @@ def metrics_of(series: Sequence[Series], usual: Iterable[str]) -> list[str]:
     """Those worth showing: what sweeps rank by, the usual ones, and users' own."""
     ranking = [one.source.sweep.get("metric") for one in series if not one.source.is_study]
     found = dict.fromkeys(name for one in series for run in one.runs for name in run.metrics)
-    wanted = dict.fromkeys([*ranking, *usual, *(name for name in found if name.startswith("val/"))])
+    own = (name for name in found if name.startswith(("val/", "algorithm/")))
+    wanted = dict.fromkeys([*ranking, *usual, *own])
     return [name for name in wanted if name in found and any(has(one, name) for one in series)]
 
 
@@ -40,6 +42,8 @@ def curves(series: Sequence[Series], looks: Mapping[str, Look], note: str) -> It
     apart = any(problems.values())
     names = {one: one.label + f" ({one.status})" * (one.status != "finished") for one in series}
     for metric in metrics_of(series, NAMES):
+        if metric == TO_TARGET:  # one number for each run, and none until then
+            continue
         y = NAMES.get(metric, metric)
         parts = [
             _history(one, metric, y).assign(**{SERIES: names[one], PROBLEM: problems[one]})
@@ -63,6 +67,7 @@ def curves(series: Sequence[Series], looks: Mapping[str, Look], note: str) -> It
             caption=caption,
             log_y=metric in LOGARITHMIC and not (data[y] < 0).any(),
             looks={names[one]: looks[one.label] for one in series},
+            fit_means=len(series) > MAX_DRAWN,
         )
 
 

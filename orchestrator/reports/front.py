@@ -13,12 +13,12 @@ from orchestrator.reports.charts import Chart, draw_bars
 from orchestrator.reports.curves import NAMES, PROBLEM, has
 from orchestrator.reports.means import COLUMNS, explained, interval, spans_decades
 from orchestrator.reports.panels import GUIDE, SERIES, Entry, Panels, key, split
-from orchestrator.reports.series import Series, problem_names
+from orchestrator.reports.series import MAX_LEADERS, Series, problem_names
 from orchestrator.reports.style import GREY, Look, looks
 from orchestrator.tables import counted
 
 LOSS, BYTES = "val/loss", "gossip/bytes"
-MAX_PANELS, MAX_NAMED = 6, 10
+MAX_PANELS = 6
 MAX_RATIO = 3
 """A loss this far above the named ones would squeeze the front flat."""
 UNITS = ("bytes", "kB", "MB", "GB", "TB", "PB")
@@ -51,7 +51,7 @@ def front(series: Sequence[Series], known: Mapping[str, Look]) -> Iterator[Chart
     )
     apart = any(problems.values())
     wanted = [*table[SERIES][table["on_front"]], *(s for s in table[SERIES] if s in known)]
-    named = list(dict.fromkeys(wanted))[:MAX_NAMED]
+    named = list(dict.fromkeys(wanted))[:MAX_LEADERS]
     hues = looks([*known, *(name for name in named if name not in known)], known)
     near = table["mean"].where(table["on_front"] | table[SERIES].isin(named))
     highest = near.groupby(table[PROBLEM]).transform("max")

@@ -7,11 +7,21 @@ from typing import Any
 from orchestrator.store import redacted
 from tune_spaces.dimensions import short_keys, shown
 
-MINOR = ("optimizer.milestones", "optimizer.warmup", "eval.", "cluster.", "device", "fast_path")
+RUNNING = ("eval.", "cluster.", "network.", "device", "fast_path")
+MINOR = ("optimizer.milestones", "optimizer.warmup", *RUNNING)
 """These follow from others or leave the result alone, so a label has them only if it must."""
 MAX_WORDS = 4
 BARE = ("topology.name", "algorithm.name", "model.name", "data.name", "data.sampling")
 """Their values need no key."""
+PLAIN = {
+    "algorithm.local_steps": "1",
+    "algorithm.rounds": "1",
+    "algorithm.average_every": "null",
+    "faults.link_loss": "0.0",
+    "faults.absence": "0.0",
+}
+"""Beside the name of a graph or an algorithm, these go without saying."""
+COMPRESSION = {"compressor": "{}", "fraction": "{}", "bits": "{}-bit"}
 
 Settings = Mapping[str, Any]
 
@@ -30,15 +40,20 @@ def differing(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if _kinds(settings, [key]) > 1]
 
 
-def labels(settings: Sequence[Settings]) -> list[str]:
-    """Different for different settings, and empty if all are the same."""
+def labels(settings: Sequence[Settings], always: Sequence[str] = ()) -> list[str]:
+    """Different for different settings, and empty if all are the same, but for `always`."""
+    settings = list(map(_as_spoken, settings))
     rank = {key: index for index, key in enumerate(BARE)}
-    keys = sorted(differing(settings), key=lambda k: (k.startswith(MINOR), rank.get(k, len(rank))))
+    keys = list(dict.fromkeys([*always, *differing(settings)]))
+    keys.sort(key=lambda key: (key.startswith(MINOR), rank.get(key, len(rank))))
     settings = _without_folders(settings, keys)
     major = [key for key in keys if not key.startswith(MINOR)]
     # Among many keys, a value that most share goes without saying.
     usual = _majorities(settings, major[1:]) if len(major) > MAX_WORDS else {}
     wanted = {*usual, *[key for key in major if key not in usual][:MAX_WORDS]}
+    usual = {key: text for key, text in usual.items() if key not in always}
+    if {"topology.name", "algorithm.name"} & wanted:
+        usual |= PLAIN
     kept: list[str] = []
     for key in keys:
         if key in wanted or _kinds(settings, [*kept, key]) > _kinds(settings, kept):
@@ -47,9 +62,12 @@ def labels(settings: Sequence[Settings]) -> list[str]:
 
     def label(one: Settings) -> str:
         values = {key: typed(one[key]) for key in kept if key in one}
-        return ", ".join(
-            names[key] + text for key, text in values.items() if text != usual.get(key)
-        )
+        if one.get("algorithm.name") == "allreduce" and "algorithm.name" in values:
+            values.pop("topology.name", None)  # it has no choice of graph
+        said = {key: text for key, text in values.items() if text != usual.get(key)}
+        if "topology.name" not in said and values.get("algorithm.name") == "allreduce":
+            said = {"algorithm.name": "allreduce"} | said
+        return ", ".join(names[key] + text for key, text in said.items())
 
     return list(map(label, settings))
 
@@ -57,6 +75,17 @@ def labels(settings: Sequence[Settings]) -> list[str]:
 def typed(value: Any) -> str:
     """As on the command line, but without a login, since a report gets passed on."""
     return redacted(shown(value))
+
+
+def _as_spoken(settings: Settings) -> Settings:
+    """With choco's compression in its name, as in `choco top_k 0.01`."""
+    if settings.get("algorithm.name") != "choco":
+        return settings
+    rest, words = dict(settings), ["choco"]
+    for name, form in COMPRESSION.items():
+        if (value := rest.pop(f"algorithm.args.{name}", None)) is not None:
+            words.append(form.format(typed(value)))
+    return rest | {"algorithm.name": " ".join(words)}
 
 
 def _kinds(settings: Sequence[Settings], keys: Sequence[str]) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dsgd.traffic import TO_TARGET
 from orchestrator.reports.curves import has, metrics_of
 from orchestrator.reports.labels import differing, typed
 from orchestrator.reports.series import Series, Source
@@ -86,7 +87,7 @@ def _cell(series: Series, metric: str) -> str:
         return ""
     values = series.finals(metric)
     if not np.isfinite(values).all():
-        return "not finite"
+        return "not reached" if metric == TO_TARGET else "not finite"
     if metric == "gossip/bytes":
         return size(values.mean())
     return interval_text(metric, Interval.of(values))

@@ -2,11 +2,11 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -17,6 +17,7 @@ from orchestrator.reports.chart import Chart, Rendered
 from orchestrator.reports.curves import curves
 from orchestrator.reports.front import front
 from orchestrator.reports.graphs import graphs
+from orchestrator.reports.network.section import Worth, worth
 from orchestrator.reports.places import beside
 from orchestrator.reports.series import MAX_DRAWN, Series, Source, drawn, gather, problem_names
 from orchestrator.reports.stability import stability
@@ -47,7 +48,7 @@ class Gallery:
         return self.exhibits.setdefault(stem, Exhibit(stem, chart, chart.render()))
 
 
-def write_page(folders: Sequence[Path], page: Path) -> Report:
+def write_page(folders: Sequence[Path], page: Path, network: Mapping[str, Any]) -> Report:
     sources = [Source.read(folder) for folder in folders]
     series, gallery = gather(sources), Gallery()
     analyses = {source: found for source in sources if (found := _analysis(source))}
@@ -55,7 +56,11 @@ def write_page(folders: Sequence[Path], page: Path) -> Report:
     for source, analysis in analyses.items():
         prefix = f"{source.folder.name}-" * (len(sources) > 1)
         studies.append((analysis, [gallery.add(chart, prefix) for chart in analysis.charts]))
-    general = _charts(series, [one for one in series if one.source not in analyses])
+    priced, races = worth(series, network), []
+    for part in priced.parts if priced else ():
+        prefix = f"{part.race.name}-" * bool(part.race.name)
+        races.append((part, [gallery.add(chart, prefix) for chart in part.charts]))
+    general = _charts(series, [one for one in series if one.source not in analyses], priced)
     sections = {title: list(map(gallery.add, found)) for title, found in general.items()}
     html = _template().render(
         title=studies[0][0].title if studies and len(sources) == 1 else _title(sources),
@@ -64,6 +69,8 @@ def write_page(folders: Sequence[Path], page: Path) -> Report:
         results=listings.results(series),
         problems=len(set(problem_names(series).values())),
         failures=listings.failures(sources),
+        worth=priced,
+        races=races,
         sections=sections,
         differences=listings.differences(series),
         shared=listings.shared(series),
@@ -79,7 +86,8 @@ def write_page(folders: Sequence[Path], page: Path) -> Report:
     if findings:
         _write(findings, f"{strict_json(studies[0][0].as_json(), 2)}\n".encode())
     _write(page, html.encode(errors="replace"))
-    return Report(report=page, figures=figures, findings=findings)
+    numbers = priced.as_json() if priced else None
+    return Report(report=page, figures=figures, findings=findings, network=numbers)
 
 
 def _analysis(source: Source) -> "Analysis | None":
@@ -90,10 +98,13 @@ def _analysis(source: Source) -> "Analysis | None":
     return analyse(source.runs)
 
 
-def _charts(series: Sequence[Series], outside_studies: Sequence[Series]) -> dict[str, list[Chart]]:
+def _charts(
+    series: Sequence[Series], outside_studies: Sequence[Series], priced: Worth | None
+) -> dict[str, list[Chart]]:
     """By section. A study brings its own curves."""
     curved, note = drawn(outside_studies)
-    hues = looks([one.label for one in (series if len(series) <= MAX_DRAWN else curved)])
+    named = series if len(series) <= MAX_DRAWN else curved
+    hues = looks([one.label for one in named], priced.looks_of(named) if priced else None)
     return {
         "Curves": list(curves(curved, hues, note)),
         "Graphs": list(graphs(series)),

@@ -12,7 +12,7 @@ import numpy as np
 from orchestrator.reports.labels import labels, signature
 from orchestrator.reports.stored import StoredRun, stored_runs, sweep_summary, trial_number
 
-MAX_DRAWN = 8
+MAX_DRAWN, MAX_LEADERS = 8, 12
 PROBLEM_KEYS = ("data.name", "data.args.", "data.seed", "data.val_fraction")
 
 
@@ -120,7 +120,14 @@ def drawn(series: Sequence[Series]) -> tuple[list[Series], str]:
     if len(series) <= MAX_DRAWN:
         return list(series), ""
     leaders = [one for one in series if _leads(one)]
-    chosen = (leaders or list(series))[:MAX_DRAWN]
+    led = {one.runs[0].variant for one in leaders} | {None}
+    for one in series:  # a variant that does not rank, say for missing a target, is still drawn
+        if one.runs[0].variant not in led and not one.source.is_study:
+            led.add(one.runs[0].variant)
+            leaders.append(one)
+    chosen = leaders[:MAX_LEADERS] or list(series[:MAX_DRAWN])
+    if len(chosen) == len(series):
+        return chosen, ""
     which = ": of a sweep, only its leaders" * (0 < len(leaders) < len(series))
     return chosen, f"Shown are {len(chosen)} of {len(series):,} settings{which}."
 

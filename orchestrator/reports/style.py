@@ -56,8 +56,23 @@ TOPOLOGIES = {
     "hypercube": INDIGO,
     "exponential_undirected": GREEN,
     "disconnected": BLACK,
+    "one_peer_exponential": WINE,
+    "base_k": OLIVE,
+}
+ALGORITHMS = {
+    "allreduce": BLACK,
+    "all_reduce": BLACK,
+    "local_sgd": BLUE,
+    "awc": ORANGE,
+    "atc": AMBER,
+    "gradient_tracking": GREEN,
+    "exact_diffusion": SKY,
+    "quasi_global_momentum": INDIGO,
+    "gradient_push": OLIVE,
+    "choco": PINK,
 }
 SAMPLINGS = {"reshuffle": BLUE, "incremental": ORANGE, "random": GREEN}
+FAMILIES = (TOPOLOGIES, ALGORITHMS, SAMPLINGS)
 DASHES = ("-", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 """The plain dash is kept for bounds."""
 MARKERS = "os^DvPX<>p*h"
@@ -79,23 +94,24 @@ class Look:
 
 
 def looks(labels: Sequence[Any], known: Mapping[Any, Look] | None = None) -> dict[Any, Look]:
-    """A label that names a topology or a sampling scheme has its colour. Repeats differ in dash."""
-    options = ([_named(label, family) for label in labels] for family in (TOPOLOGIES, SAMPLINGS))
+    """A label that names a graph, algorithm or sampling has its colour. Repeats differ in dash."""
+    options = ([_named(label, family) for label in labels] for family in FAMILIES)
     named = max(options, key=lambda colours: len(set(colours) - {None}))
     counts = Counter(filter(None, named))
     if len(set(named)) == 1 < len(labels) or max(counts.values(), default=0) > len(DASHES):
         named = [None] * len(labels)  # those colours would not tell the labels apart
-    free = cycle([colour for colour in PALETTE if colour not in named])
+    taken = Counter(filter(None, named))
     found, uses = {}, Counter[str]()
     for label, fixed, marker in zip(labels, named, cycle(MARKERS)):
-        colour = fixed or next(free)
+        colour = fixed or min(PALETTE, key=taken.__getitem__)
+        taken[colour] += not fixed
         found[label] = Look(colour, DASHES[uses[colour] % len(DASHES)], marker)
         uses[colour] += 1
     return found | dict(known or {})
 
 
 def is_built_in(label: Any) -> bool:
-    return label in TOPOLOGIES or label in SAMPLINGS
+    return any(label in family for family in FAMILIES)
 
 
 def wrapped(label: Any, width: int) -> str:
@@ -126,5 +142,6 @@ def _power(value: float) -> str:
 
 
 def _named(label: Any, family: dict[str, str]) -> str | None:
-    words = re.findall(r"\w+", str(label).lower())
+    text = re.sub(r"\b(all|local)[- ](reduce|sgd)\b", r"\1_\2", str(label).lower())
+    words = re.findall(r"\w+", text)
     return next((family[word] for word in words if word in family), None)

@@ -28,7 +28,7 @@ from orchestrator.reports import charts
 from orchestrator.reports.front import on_front
 from orchestrator.reports.labels import labels
 from orchestrator.reports.stored import stored_runs
-from orchestrator.reports.style import looks
+from orchestrator.reports.style import ALGORITHMS, looks
 from tests.orchestrator.conftest import dsgd
 from tests.orchestrator.test_ui import page  # noqa: F401
 
@@ -194,6 +194,30 @@ def test_labels_name_what_differs_and_not_what_follows():
     assert labels([usual | change for change in changes]) == expected
 
 
+def test_labels_speak_of_algorithms_as_the_field_does():
+    plain = {"topology.name": "ring", "algorithm.name": "awc", "algorithm.local_steps": 1}
+    choco = {"algorithm.name": "choco", "algorithm.args.compressor": "top_k"}
+    changes = {
+        "ring, awc": {},
+        "ring, awc, local_steps=4": {"algorithm.local_steps": 4, "network.gbps": 5},
+        "allreduce": {"topology.name": "complete", "algorithm.name": "allreduce"},
+        "ring, choco top_k 0.01": choco | {"algorithm.args.fraction": 0.01},
+        "ring, choco qsgd 4-bit": choco
+        | {"algorithm.args.compressor": "qsgd", "algorithm.args.bits": 4},
+    }
+    assert labels([plain | change for change in changes.values()]) == list(changes)
+    steps = [plain, plain | {"algorithm.local_steps": 4}]
+    assert labels(steps) == ["local_steps=1", "local_steps=4"]
+
+
+def test_an_algorithm_keeps_its_colour_among_a_dozen_variants():
+    dozen = [*ALGORITHMS, "choco top_k 0.01", *"abcdef"]
+    found = looks(dozen)
+    assert len({(look.colour, look.dash) for look in found.values()}) == len(dozen)
+    assert found["choco top_k 0.01"].colour == found["choco"].colour
+    assert looks(["x", "all-reduce", "choco"])["all-reduce"].colour == found["allreduce"].colour
+
+
 def test_stored_runs_of_a_sweep_a_trial_and_a_run(done, runs):
     found = stored_runs(done.folder)
     expected = [(trial.params["variant"], seed) for trial in done.trials for seed in (2, 3, 10)]
@@ -287,6 +311,7 @@ def test_a_moved_unfinished_sweep_needs_nothing_but_its_folder(done, tmp_path):
     (third / "config.yaml").unlink()
     printed = json.loads(dsgd("report", "moved", "--json", cwd=tmp_path).stdout)
     paths = {"report": moved / "report.html", "figures": moved / "figures"}
+    assert printed.pop("network")["comparisons"][0]["target_from"] == "chosen"
     assert printed == {name: str(path) for name, path in paths.items()} | {"findings": None}
     assert "running at step 6" in Page(paths["report"]).text
 

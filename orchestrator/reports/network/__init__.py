@@ -1,0 +1,1 @@
+"""Is gossip worth it? Finished runs, priced on one network against tuned baselines."""
