@@ -35,6 +35,7 @@ class Purpose(IntEnum):
     LINK_LOSS = 16
     ABSENCE = 17
     COMPRESSION = 18
+    GRAPH = 19
 
 
 def hashed(seed: int, purpose: Purpose, *counters: ArrayLike) -> NDArray[np.uint64]:

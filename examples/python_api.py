@@ -7,8 +7,8 @@ import pandas as pd
 
 from dsgd import Experiment, train
 
-SKEWED = Experiment(workers=16, topology="ring", data={"partition": "shards"})
-METHODS = {
+SKEWED = Experiment.from_dict({"workers": 16, "topology": "ring", "data.partition": "shards"})
+METHODS: dict[str, dict[str, object]] = {
     "awc": {},
     "gradient tracking": {"algorithm": "gradient_tracking"},
     "choco, top 10%": {"algorithm": "choco"},

@@ -40,8 +40,7 @@ def report(
     if json:
         print(strict_json(asdict(done)))
     else:
-        paths = {name: path for name, path in vars(done).items() if isinstance(path, Path)}
-        tables.print_facts({name: tables.shortest(path) for name, path in paths.items()})
+        tables.print_facts({name: tables.shortest(path) for name, path in done.files.items()})
 
 
 def _network(settings: list[str]) -> dict[str, Any]:

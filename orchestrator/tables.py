@@ -4,7 +4,7 @@ import math
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,8 @@ from orchestrator import stability_tables
 if TYPE_CHECKING:
     from orchestrator.dry_run import Estimate
     from orchestrator.runs import Run
+
+MAX_NAMED = 8
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 
@@ -113,6 +115,12 @@ def cost_facts(seconds: float | None, memory_bytes: int, control: bool) -> dict[
             f"about {duration(seconds)}, after start-up" + ", and control's extra rounds" * control
         )
     return {"time": time, "memory": f"about {size(memory_bytes)}, all processes together"}
+
+
+def listed(items: Sequence[str]) -> str:
+    if len(items) > MAX_NAMED:
+        items = [*items[: MAX_NAMED - 1], f"{len(items) - MAX_NAMED + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def counted(count: float, noun: str) -> str:

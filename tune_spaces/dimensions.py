@@ -87,9 +87,11 @@ def is_number(value: Any) -> bool:
 
 
 def shown(value: Any) -> str:
-    """A value as it would be typed."""
+    """A value as it would be typed, but a whole graph by its label."""
     value = lookup.plain(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (
+        lookup.describe(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
 
 
 def as_cells(params: Mapping[str, Any]) -> dict[str, Any]:

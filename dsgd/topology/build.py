@@ -11,7 +11,6 @@ from dsgd import graph_text, lookup
 from dsgd.catalog import BUILT_IN
 from dsgd.errors import InputError
 from dsgd.settings import Experiment
-from dsgd.settings.sections import MAX_WORKERS
 from dsgd.topology.files import read_graph
 from dsgd.topology.given import topology_of
 from dsgd.topology.links import is_primitive, parts
@@ -50,9 +49,8 @@ def _function(source: lookup.Source, name: str, seed: int) -> Callable[..., Any]
     def guarded(*args: Any, **offered: Any) -> Any:
         from dsgd import randomness  # imports torch, which only a user's function may need
 
-        # Seeded like the start of a worker that no run has, in case it uses a global generator.
         with (
-            randomness.seeded(seed, randomness.Purpose.START, MAX_WORKERS),
+            randomness.seeded(seed, randomness.Purpose.GRAPH),
             lookup.blamed_on("topology", f"a call of {name}", unless=InputError),
         ):
             return call(*args, **offered)

@@ -12,12 +12,8 @@ from dsgd.settings.communication import NetworkSettings
 from orchestrator.reports.places import PAGE, check_destination, new_page
 
 
-class _Numbers:
-    __slots__ = ("network",)  # keeps them out of vars(report), which a sweep logs as its files
-
-
 @dataclass(frozen=True, kw_only=True)
-class Report(_Numbers):
+class Report:
     report: Path
     """The page."""
     figures: Path | None
@@ -26,6 +22,10 @@ class Report(_Numbers):
     """A single study's, as JSON."""
     network: dict[str, Any] | None
     """What "Is gossip worth it?" shows, if the page has that section."""
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {name: path for name, path in vars(self).items() if isinstance(path, Path)}
 
 
 def report(

@@ -52,7 +52,8 @@ def study_space(
     space = overridden(with_arguments(own, arguments), changes or {})
     _check_comparable(name, own, space)
     space = zhu.completed(zhu.with_its_graphs(space, protocol), protocol) if protocol else space
-    words = [*arguments, *(f"{key}={shown(value)}" for key, value in (changes or {}).items())]
+    typed = {key: v if isinstance(v, str) else shown(v) for key, v in (changes or {}).items()}
+    words = [*arguments, *(f"{key}={value}" for key, value in typed.items())]
     given = " ".join(word for word in words if not word.startswith("name="))[:MAX_TAG]
     tags = {STUDY_TAG: name, SCALE_TAG: scale, PROTOCOL_TAG: protocol, OVERRIDES_TAG: given}
     tagged = {"tracking": {"tags": {key: value for key, value in tags.items() if value}}}

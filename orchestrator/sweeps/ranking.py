@@ -10,14 +10,13 @@ import numpy as np
 from dsgd.errors import InputError
 from dsgd.statistics import margin, mean_and_error
 from orchestrator.sweeps.results import Trial
-from orchestrator.tables import counted
+from orchestrator.tables import counted, listed
 from tune_spaces import SearchSpace
 from tune_spaces.dimensions import Dimension, is_number, shown
 from tune_spaces.points import groups, point_at
 
 TOP = 5
 """The leaders, if nothing is compared."""
-MAX_NAMED = 8
 EDGE = 0.1
 """The outer share of a range, at each end."""
 
@@ -69,13 +68,13 @@ class Ranking:
         elif len(self.ranked) > 1:
             tied = [trial for trial in self.ranked[1:] if self.difference(trial).may_be_zero]
             if beaten := [t.group for t in self.leaders[1:] if t.group and t not in tied]:
-                yield f"Paired over {seeds} seeds, the best is ahead of {_listed(beaten)} (95%)."
+                yield f"Paired over {seeds} seeds, the best is ahead of {listed(beaten)} (95%)."
             named = [t.group for t in self.leaders if t.group and t in tied]
             others = [f"trial {t.number}" for t in tied if not (t.group and t in self.leaders)]
             if tied:
                 yield (
                     f"Paired over {seeds} seeds, 95% intervals show no difference between the best "
-                    f"and {_listed(named + others)}."
+                    f"and {listed(named + others)}."
                 )
 
     def _edges(self) -> Iterator[str]:
@@ -86,7 +85,7 @@ class Ranking:
                 if end and self._has_rival(trial, key) and self._can_go_on(trial, key, end):
                     found[key, end].append(f"{shown(trial.params[key])} for {trial.group}")
         for (key, end), where in found.items():
-            values = _listed([text.removesuffix(" for ") for text in where])
+            values = listed([text.removesuffix(" for ") for text in where])
             yield f"The best {key} is at the {end} end of its range ({values}). Widen the range."
 
     def _has_rival(self, trial: Trial, key: str) -> bool:
@@ -117,14 +116,14 @@ class Ranking:
             if trial.number not in ranked
         )
         if left_out:
-            causes = _listed([f"{count} {cause}" for cause, count in left_out.items()])
+            causes = listed([f"{count} {cause}" for cause, count in left_out.items()])
             yield f"Of {counted(len(self._trials), 'trial')}, {causes}."
         if self._trials and not self.ranked:
             hint = " Try a lower optimizer.lr." * ("diverged" in left_out)
             yield f"No trial ranks, so there is no best.yaml.{hint}"
         led = {trial.group for trial in self.leaders}
         if led and (lost := [group for group in groups(self._space) if group not in led]):
-            yield f"No trial ranks for {_listed(lost)}."
+            yield f"No trial ranks for {listed(lost)}."
 
 
 def _end(dimension: Dimension, value: object) -> str | None:
@@ -135,9 +134,3 @@ def _end(dimension: Dimension, value: object) -> str | None:
     assert isinstance(value, int | float) and math.isfinite(value)
     share = dimension.share_of(value)
     return "low" if share <= EDGE else "high" if share >= 1 - EDGE else None
-
-
-def _listed(items: Sequence[str]) -> str:
-    if len(items) > MAX_NAMED:
-        items = [*items[: MAX_NAMED - 1], f"{len(items) - MAX_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

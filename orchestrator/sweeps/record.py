@@ -71,7 +71,7 @@ class SweepRecord:
             retry = command("report", sweep.folder.name, results=sweep.folder.parent)
             log.warning("The results are safe, but the report failed: %s\nTry: %s", error, retry)
             return sweep
-        self._tracker.attach(self.tracked, filter(None, vars(done).values()))
+        self._tracker.attach(self.tracked, done.files.values())
         return replace(sweep, report=done.report)
 
     def _page(self, leaders: Sequence[Trial]) -> str | None:

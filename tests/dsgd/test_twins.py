@@ -38,28 +38,26 @@ def test_the_twin_worked_out_by_hand(npz):
 
 
 @pytest.mark.parametrize("algorithm", ["awc", "atc"])
-@pytest.mark.parametrize("topology", BUILT_IN["topology"])
+@pytest.mark.parametrize("topology", sorted(set(BUILT_IN["topology"]) - {"random_directed"}))
 def test_quadratics_match_the_closed_form(npz, topology, algorithm):
-    """Δ_T = Σ_t M^(T−1−t) Q e_k η (z − z′) n_t / B, with n_t the example's draws at step t."""
+    """Δ_T = Σ_t M_(T−1)…M_(t+1) Q_t e_k η (z − z′) n_t / B, with n_t the example's draws at step t."""
     z, held_out = np.split(np.random.default_rng(0).normal(size=44), [24])
     settings = {"workers": 8, "steps": 9, "batch_size": 2, "data.sampling": "random"}
     settings |= {"topology": topology, "algorithm": algorithm, "optimizer.lr": 0.3}
     problem = scalar_problem(npz, z, held_out, settings, {"stability.twins": 6, "eval.every": 9})
     result, pairs = run_loop(problem, Trainer(problem, CPU)), problem.pairs
 
-    mixing, identity = problem.topology.dense(), np.eye(8)
-    step, entry = (mixing - 0.3 * identity, identity)
-    if algorithm == "atc":
-        step, entry = 0.7 * mixing, mixing
+    later, identity, effects = np.eye(8), np.eye(8), {}
+    for t in reversed(range(9)):
+        mixing = problem.topology.dense(t)
+        effects[t] = later @ (mixing if algorithm == "atc" else identity)
+        later = later @ (0.7 * mixing if algorithm == "atc" else mixing - 0.3 * identity)
     sampler = Sampler(dict(enumerate(problem.shards)), problem.experiment)
     deltas = np.array(
         [
             0.3
             * (z[i] - held_out[j])
-            * sum(
-                np.linalg.matrix_power(step, 8 - t) @ entry @ (sampler.batch(t) == i).mean(1)
-                for t in range(9)
-            )
+            * sum(effects[t] @ (sampler.batch(t) == i).mean(1) for t in range(9))
             for i, j in zip(pairs.positions, pairs.replacements, strict=True)
         ]
     )

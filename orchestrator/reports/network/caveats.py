@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.reports.network.methods import ALLREDUCE, BASELINES, LOCAL_SGD
 from orchestrator.reports.network.race import Entrant, Race
-from orchestrator.sweeps.ranking import _listed
+from orchestrator.tables import listed
 
 MAX_DOUBT = 0.25
 RECIPES = {
@@ -77,4 +77,4 @@ def _tried(entrant: Entrant, prefix: str) -> set[float]:
 
 def _names(entrants: Iterable[Entrant]) -> str:
     names = [f"“{one.label}”" if "," in one.label else one.label for one in entrants]
-    return _listed(names) if names else ""
+    return listed(names) if names else ""
