@@ -89,7 +89,7 @@ class DdpGradients(PlainGradients):
     def compute(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
         models, losses = self._models, list[Tensor]()
         for (weights, buffers, _), batch, seed in zip(self._workers, indices, seeds, strict=True):
-            examples = self._batches.take(batch)
+            examples = self._batches.draw(batch[None], [seed])
             models.bind(weights, buffers)
             seed_globals(seed, self._device)
             last = len(losses) == len(seeds) - 1

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import ray
@@ -10,6 +11,7 @@ from ray._private.worker import global_worker
 from torch.utils.weak import WeakIdKeyDictionary
 
 from actors import shipping
+from actors.mapped import maps_by_name
 from dsgd.errors import InputError
 from dsgd.problem import Problem
 from dsgd.trial import fingerprint, same_losses
@@ -28,14 +30,8 @@ class Parcel:
 
     def open(self) -> Problem:
         _install(self.code)
-        try:
-            problem: Problem = ray.get(self.problem)
-        except ray.exceptions.RaySystemError as error:
-            raise InputError(
-                f"model: a node cannot load it: {error.client_exc}. Installed libraries must be "
-                "on every node."
-            ) from error
-        problem = replace(problem, splits={k: ray.get(ref) for k, ref in self.splits.items()})
+        splits = {name: _fetched(ref, "data") for name, ref in self.splits.items()}
+        problem: Problem = replace(_fetched(self.problem, "model"), splits=splits)
         if self.losses is not None and not same_losses(self.losses, fingerprint(problem)):
             raise InputError(
                 "model: an actor, which imports your code afresh, computes other losses than this "
@@ -43,6 +39,27 @@ class Parcel:
                 "than by changing a module's variables."
             )
         return problem
+
+
+def _fetched(ref: ray.ObjectRef, key: str) -> Any:
+    try:
+        return ray.get(ref)
+    except ray.exceptions.RaySystemError as error:
+        raise InputError(
+            f"{key}: a node cannot load it: {error.client_exc}. Installed libraries"
+            f"{' and the files of a lazy Dataset' * (key == 'data')} must be on every node."
+        ) from error
+
+
+def _stored(value: object, subject: str) -> ray.ObjectRef:
+    try:
+        with maps_by_name():
+            return ray.put(value)
+    except TypeError as error:
+        raise InputError(
+            f"{subject} cannot be sent to the actors: {error.__cause__ or error}. "
+            "Keep locks and open files out of it, or train with --local."
+        ) from error
 
 
 @lru_cache(maxsize=1)
@@ -60,17 +77,11 @@ class Packer:
     def pack(self, problem: Problem) -> Parcel:
         losses = fingerprint(problem)
         repeatable = same_losses(losses, fingerprint(problem))
-        try:
-            stored = ray.put(replace(problem, splits={}))
-        except TypeError as error:
-            reason = error.__cause__ or error
-            raise InputError(
-                f"model: it, or another function of yours, cannot be sent to the actors: {reason}. "
-                "Keep locks and open files out of it, or train with --local."
-            ) from error
         for examples in problem.splits.values():
             if examples not in self._stored:
-                self._stored[examples] = ray.put(examples)
+                self._stored[examples] = _stored(examples, "data: the Dataset")
         splits = {name: self._stored[examples] for name, examples in problem.splits.items()}
+        subject = "model: it, or another function of yours,"
+        stored = _stored(replace(problem, splits={}), subject)
         workers = problem.experiment.workers
         return Parcel(workers, self._code, stored, splits, losses if repeatable else None)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dsgd import lookup, losses
-from dsgd.data.examples import Tree
-from dsgd.data.targets import IGNORED_TOKEN, Task
+from dsgd.data.items import IGNORED_TOKEN, Tree
+from dsgd.data.targets import Task
 from dsgd.errors import InputError
 from dsgd.settings import Experiment
 

@@ -13,9 +13,10 @@ from dsgd.algorithms.build import build_algorithm, fitted
 from dsgd.catalog import GENERATED
 from dsgd.control.checks import check_control
 from dsgd.control.pilot import pilot_steps
-from dsgd.data.batches import Batches, InputFormat
+from dsgd.data.batches import InputFormat
 from dsgd.data.cache import DataCache
 from dsgd.data.examples import Examples
+from dsgd.data.lazy_batches import batches_of
 from dsgd.data.partition import split_among_workers
 from dsgd.data.pieces import cut_pieces
 from dsgd.errors import InputError
@@ -48,16 +49,22 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
         raise InputError("independent: each repeat needs a held-out example. Use fewer workers.")
     objective = Objective.build(experiment, task)
 
-    shape = train.inputs.shape[1:] if isinstance(train.inputs, np.ndarray) else None
+    first = train.first_input
+    shape = first.shape[1:] if isinstance(first, np.ndarray) and not train.is_ragged else None
+    if data.augment and not (loaded.images and shape):
+        raise InputError(
+            f"data.augment: {list(data.augment)} needs images of one size, and these inputs are "
+            "not. Remove it, or transform the items in a Dataset of your own."
+        )
     build = partial(_build_module, experiment, shape, task.outputs)
     network = Network(build)
     with randomness.seeded(seed, Purpose.FORWARD):
         if shape is None or (not loaded.images and _takes_token_ids(network, train, experiment)):
             form = InputFormat(token_ids=True)
-        elif data.normalize:
-            form = InputFormat(normalization=loaded.normalization)
+        elif data.normalize and not data.collate:  # which would move padding off its value
+            form = InputFormat(normalization=loaded.normalization, augment=data.augment)
         else:
-            form = InputFormat()
+            form = InputFormat(augment=data.augment)
         experiment = _completed(experiment, splits)
         problem = Problem(
             experiment, splits, form, task, shards, pieces, network, objective, topology, algorithm
@@ -115,9 +122,9 @@ def _build_module(
 
 def _takes_token_ids(network: Network, train: Examples, experiment: Experiment) -> bool:
     """Integers are token ids if the model runs on them as integers, and otherwise features."""
-    if train.inputs.dtype.kind not in "iu":
+    if train.first_input.dtype.kind not in "iu":
         return False
-    batches = Batches(train, InputFormat(token_ids=True), weight_type(experiment), CPU)
+    batches = batches_of(train, InputFormat(token_ids=True), weight_type(experiment), CPU)
     network.module.eval()
     try:
         with torch.no_grad():

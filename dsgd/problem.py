@@ -9,6 +9,7 @@ import torch
 from dsgd import randomness
 from dsgd.data.batches import Batches, InputFormat
 from dsgd.data.examples import Examples, Tree
+from dsgd.data.lazy_batches import batches_of
 from dsgd.data.targets import Task
 from dsgd.models.network import Network
 from dsgd.objective import Objective
@@ -53,8 +54,13 @@ class Problem:
         """Those whose Python attributes are part of a run's state."""
         return self.network.module, self.objective.loss
 
+    def is_augmented(self) -> bool:
+        """Then training sees an example differently each time."""
+        train = self.splits["train"]
+        return bool(self.input_format.augment or (train.is_lazy and train.inputs.reader.is_random))
+
     def batches(self, split: str, device: torch.device = CPU) -> Batches:
-        return Batches(self.splits[split], self.input_format, self.dtype, device)
+        return batches_of(self.splits[split], self.input_format, self.dtype, device)
 
     def trial_batch(self, size: int | None = None) -> tuple[Tree, Tree]:
         """A batch, by default of the training size, for checks that no layout may change."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dsgd import randomness
+from dsgd.data.datasets import fits_in_memory
 from dsgd.errors import InputError
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem
@@ -63,6 +64,12 @@ def _own_parameters(
 def _start_from(
     problem: Problem, worker: int, examples: np.ndarray, module: nn.Module | None = None
 ) -> None:
+    train = problem.splits["train"]
+    if train.is_lazy and not fits_in_memory(len(examples) * train.inputs.reader.item_bytes):
+        raise InputError(
+            f"model: its start_from would be given {len(examples):,} examples at once, which do "
+            "not fit in memory. Set data.train_size, or remove the method."
+        )
     batch = problem.batches("train").take(np.sort(examples))
     seeded = randomness.seeded(problem.experiment.seed, randomness.Purpose.DATA_START, worker)
     with seeded, blamed_on("model", "the examples that start_from is given"):

@@ -64,6 +64,11 @@ def fingerprint(problem: Problem) -> np.ndarray:
 
 def check_replayable(problem: Problem) -> None:
     """Runs that take turns in one module would share any state that cannot be put away."""
+    if any(part.is_lazy and not part.inputs.reader.is_seedable for part in problem.splits.values()):
+        raise InputError(
+            "data: the Dataset draws from a generator of its own, so twins or a pilot run would "
+            "not see the base run's examples. Draw from the global one of torch, numpy or random."
+        )
 
     def trace() -> tuple[bytes, list[int]]:
         with preserved_attributes(*problem.user_objects) as saved, randomness.repeatable_kernels():

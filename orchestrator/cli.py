@@ -101,6 +101,7 @@ def baseline(
 app.command()(report_command.report)
 app.command()(topology_command.topology)
 app.command(epilog=data_commands.PARTITION_EPILOG)(data_commands.partition)
+app.command(epilog=data_commands.DOWNLOAD_EPILOG)(data_commands.download)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`dsgd partition`."""
+"""`dsgd partition` and `dsgd download`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +8,8 @@ from rich import box
 from rich.table import Table
 
 from dsgd import InputError, lookup
+from dsgd.catalog import BUILT_IN, GENERATED
+from dsgd.errors import suggest
 from orchestrator.config import load_experiment
 from orchestrator.folder import results_folder, strict_json
 from orchestrator.options import Json, Results, Settings
@@ -22,8 +24,17 @@ Examples:
   dsgd partition data.partition=dirichlet data.alpha=0.1
   dsgd partition my.yaml data.partition=shards --picture split.pdf"""
 
+DOWNLOAD_EPILOG = """\b
+Examples:
+  dsgd download mnist cifar10 --root /shared/data
+  dsgd download resnet18"""
+
 MAX_LISTED = 32
 PICTURE_FORMATS = ("png", "pdf", "svg")
+PRETRAINED = ("resnet18", "vgg11")
+DOWNLOADS = [
+    name for name in (*BUILT_IN["data"], *PRETRAINED) if name not in ("digits", *GENERATED)
+]
 
 
 def partition(
@@ -74,6 +85,51 @@ def partition(
         "picture": picture,
     }
     print(strict_json(report))
+
+
+def download(
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help=f"{', '.join(DOWNLOADS)}.")],
+    root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="As data.root.  [default: ~/.cache/dsgd]")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Fetch built-in sets or ImageNet weights, for nodes that are offline. Trains nothing."""
+    show_logs(verbose=False)
+    overrides = [word for word in names if word.startswith("data.root=")]
+    folder = load_experiment(overrides, {"data.root": str(root)} if root else {}).data.folder
+    wanted = dict.fromkeys(_downloadable(word) for word in names if word not in overrides)
+    if not wanted:
+        raise InputError(f"NAME: say what to download: {', '.join(DOWNLOADS)}.")
+    with stdout_reserved(json):
+        places = {name: _fetch(name, folder) for name in wanted}
+    if json:
+        print(strict_json({"status": "finished", "folders": places}))
+    else:
+        print_facts({k: f"in {own}" if own else "needs no download" for k, own in places.items()})
+
+
+def _downloadable(word: str) -> str:
+    for name in (*BUILT_IN["data"], *PRETRAINED):
+        if lookup.spelling(name) == lookup.spelling(word):
+            return name
+    raise InputError(
+        f"NAME: there is no {word!r} to download.{suggest(word, DOWNLOADS)} "
+        f"Use {', '.join(DOWNLOADS)}."
+    )
+
+
+def _fetch(name: str, root: Path) -> Path | None:
+    """Reading is what downloads, and it also shows that the files are whole."""
+    if name in PRETRAINED:
+        lookup.resolve("model", name)(input_shape=(3, 32, 32), classes=2, pretrained=True)
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        return Path(HF_HUB_CACHE)
+    if name not in DOWNLOADS:
+        return None
+    lookup.resolve("data", name)(root)
+    return root
 
 
 def _print(census: "Census", scheme: str, picture: Path) -> None:

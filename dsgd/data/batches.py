@@ -1,48 +1,24 @@
 """From stored examples to the tensors that a model is given."""
 
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from dsgd.data.examples import Examples, Tree
+from dsgd.data.augment import augmented
+from dsgd.data.examples import Examples, shared_tensor
+from dsgd.data.items import Tree
+from dsgd.data.normalization import Normalization
+from dsgd.data.reader import Seeds
+from dsgd.data.sampling import Indices
+from dsgd.randomness import Purpose, hashed
 
-
-def shared_tensor(array: NDArray[Any]) -> Tensor:
-    """A tensor over the array's own memory, which may be the object store's: only read it."""
-    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
-        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
-
-
-@dataclass(frozen=True)
-class Normalization:
-    """The model sees (stored − mean) / std."""
-
-    mean: NDArray[np.float64]
-    std: NDArray[np.float64]
-
-    @classmethod
-    def fit(cls, inputs: NDArray[Any], images: bool) -> "Normalization":
-        """For each channel of images, for all bytes together, and otherwise for each feature."""
-        kept = 1 if images else None if inputs.dtype == np.uint8 else inputs.ndim - 1
-        axes = [axis for axis in range(inputs.ndim) if axis != kept or axis == 0]
-        chunks = shared_tensor(inputs).split(max(1, 2**18 // inputs[0].size))
-        # Sums of distances from one example stay accurate when the mean dwarfs the spread.
-        origin = chunks[0][:1].double().mean(axes, keepdim=True)
-        total, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-        for chunk in chunks:
-            shifted = chunk.to(torch.float64, copy=True).sub_(origin)
-            total += shifted.sum(axes, keepdim=True)
-            squares += shifted.square_().sum(axes, keepdim=True)
-        count = inputs.size // origin.numel()
-        mean = origin + total / count
-        std = (squares / count - (total / count) ** 2).clamp(min=0).sqrt()
-        return cls(mean[0].numpy(), torch.where(std > 1e-12 * mean.abs(), std, 1)[0].numpy())
+TRANSFORMS, BUILT_IN = range(2)
+"""The two kinds of augmentation, which draw independently."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +26,7 @@ class InputFormat:
     token_ids: bool = False
     """Integer inputs stay integers."""
     normalization: Normalization | None = None
+    augment: tuple[str, ...] = ()
 
 
 class Batches:
@@ -58,44 +35,72 @@ class Batches:
     def __init__(
         self, examples: Examples, form: InputFormat, dtype: torch.dtype, device: torch.device
     ) -> None:
-        self._inputs, self._targets = tree_map(shared_tensor, (examples.inputs, examples.targets))
-        self._token_ids, self._dtype, self._device = form.token_ids, dtype, device
+        self._form, self._dtype, self._device = form, dtype, device
+        self._examples = examples
+        if not examples.is_lazy:
+            self._tensors = tree_map(shared_tensor, (examples.inputs, examples.targets))
         self._scaling: tuple[Tensor, Tensor] | None = None
+        self._black: Tensor | float = 0.0
         if form.normalization is not None:
             # float64 features, such as timestamps, must be centred before they are rounded.
-            exact = self._inputs.element_size() == 8
+            exact = examples.first_input.itemsize == 8
             mean, scale = form.normalization.mean, 1 / form.normalization.std
             options: dict[str, Any] = {"dtype": torch.float64 if exact else dtype, "device": device}
             self._scaling = torch.tensor(mean, **options), torch.tensor(scale, **options)
+            self._black = -self._scaling[0] * self._scaling[1]
         self.substitute: tuple[int, tuple[Tree, Tree]] | None = None
         """An index, and a batch of one example that takes its place: a twin's training set."""
 
-    def take(self, indices: NDArray[np.int64]) -> tuple[Tree, Tree]:
-        batch = self._stored(indices)
-        if self.substitute is not None and (rows := indices == self.substitute[0]).any():
+    def take(self, indices: Indices) -> tuple[Tree, Tree]:
+        """The examples as they are evaluated: the same at every call."""
+        rows = torch.from_numpy(indices)
+
+        def gather(stored: Tensor) -> Tensor:
+            return stored.index_select(0, rows)
+
+        batch = self._formatted(*(_each(gather, part) for part in self._tensors))
+        if self.substitute is not None and (replaced := indices == self.substitute[0]).any():
 
             def replace(values: Tensor, value: Tensor) -> None:
-                values[rows] = value.reshape(values.shape[1:]).to(values.dtype)
+                values[replaced] = value.reshape(values.shape[1:]).to(values.dtype)
 
             tree_map(replace, batch, self.substitute[1])
         return batch
 
-    def _stored(self, indices: NDArray[np.int64]) -> tuple[Tree, Tree]:
-        rows = torch.from_numpy(indices)
+    def draw(self, indices: Indices, seeds: Sequence[int]) -> tuple[Tree, Tree]:
+        """A training step's [workers, batch] examples, as one batch. A seed is a worker's."""
+        inputs, targets = self._drawn(indices, seeds)
+        if kinds := self._form.augment:
+            inputs = augmented(inputs, kinds, place_seeds(indices, seeds, BUILT_IN), self._black)
+        return inputs, targets
 
-        def gather(stored: Tensor) -> Tensor:
-            return stored.index_select(0, rows).to(self._device)
+    def _drawn(self, indices: Indices, seeds: Sequence[int]) -> tuple[Tree, Tree]:
+        return self.take(indices.ravel())
 
-        targets = tree_map(lambda stored: self._cast(gather(stored)), self._targets)
+    def _formatted(self, inputs: Tree, targets: Tree) -> tuple[Tree, Tree]:
+        """May overwrite the inputs."""
+        targets = _each(self._cast, targets)
         if self._scaling is not None:
             mean, scale = self._scaling
-            inputs = gather(self._inputs).to(mean.dtype).sub_(mean).mul_(scale)
+            inputs = inputs.to(self._device).to(mean.dtype).sub_(mean).mul_(scale)
             return inputs.to(self._dtype), targets
-        if self._token_ids:
-            return tree_map(lambda stored: self._cast(gather(stored)), self._inputs), targets
-        return tree_map(lambda stored: gather(stored).to(self._dtype), self._inputs), targets
+        if self._form.token_ids:
+            return _each(self._cast, inputs), targets
+        return _each(lambda stored: stored.to(self._device).to(self._dtype), inputs), targets
 
     def _cast(self, values: Tensor) -> Tensor:
+        values = values.to(self._device)
         if values.dtype == torch.bool or values.is_complex():
             return values
         return values.to(self._dtype if values.is_floating_point() else torch.int64)
+
+
+def place_seeds(indices: Indices, seeds: Sequence[int], kind: int) -> Seeds:
+    """One for each place in the workers' batches, whichever example is there."""
+    places = np.arange(indices.shape[1])
+    return hashed(kind, Purpose.AUGMENTATION, np.array(seeds)[:, None], places).ravel()
+
+
+def _each(function: Any, tree: Tree) -> Tree:
+    """`tree_map`, without its cost where there is only one tensor."""
+    return function(tree) if isinstance(tree, Tensor) else tree_map(function, tree)

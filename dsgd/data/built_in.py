@@ -13,7 +13,7 @@ import numpy as np
 
 from dsgd import randomness
 from dsgd.data.examples import Corpus, Examples, channels_first
-from dsgd.data.folders import read_folder
+from dsgd.data.folders import ImageFolders, read_folder
 from dsgd.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def cifar100(root: Path) -> Corpus:
     return _torchvision("CIFAR100", root.parent if root.name == "cifar-100-python" else root)
 
 
-def tiny_imagenet(root: Path, size: int | None = None) -> Corpus:
+def tiny_imagenet(root: Path, size: int | None = None) -> ImageFolders:
     folder = root if (root / "wnids.txt").exists() else root / "tiny-imagenet-200"
     if not folder.exists():
         from torchvision.datasets.utils import download_and_extract_archive

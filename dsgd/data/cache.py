@@ -8,9 +8,9 @@ import numpy as np
 
 from dsgd import lookup
 from dsgd.catalog import GENERATED
-from dsgd.data.batches import Normalization
 from dsgd.data.classes import balanced, class_labels, keep_classes, mislabelled
 from dsgd.data.examples import Corpus, Examples
+from dsgd.data.normalization import Normalization
 from dsgd.data.splits import read_corpus, split
 from dsgd.data.targets import Task, encode_targets
 from dsgd.machine import machine_bytes
@@ -39,7 +39,7 @@ class Loaded:
     def normalization(self) -> Normalization:
         if self.clean:
             return self.clean.normalization
-        return Normalization.fit(self.splits["train"].inputs, self.images)
+        return Normalization.fit(self.splits["train"], self.images)
 
 
 class DataCache:
@@ -53,7 +53,8 @@ class DataCache:
         # A function of the user's may draw its examples. Files and stored sets ignore the seed.
         stored = isinstance(data.name, str) and not lookup.IMPORT_PATH.fullmatch(data.name)
         draws = None if stored and data.name not in GENERATED else (seed, repeats)
-        source = data.name, lookup.identity(data.args), data.root, data.classes, wanted, draws
+        reading = lookup.identity((data.args, data.lazy, data.collate))
+        source = data.name, reading, data.root, data.classes, wanted, draws
 
         def read() -> Loaded:
             corpus, task = encode_targets(read_corpus(data, seed, repeats), wanted)

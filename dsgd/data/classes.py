@@ -60,7 +60,8 @@ def mislabelled(train: Examples, task: Task, share: float, seed: int) -> Example
 
 def class_labels(examples: Examples, task: Task) -> np.ndarray | None:
     """The targets, if they are one class for each example."""
-    return None if task.labels is None or examples.targets.ndim != 1 else examples.targets
+    is_one_each = task.labels is not None and getattr(examples.targets, "ndim", 0) == 1
+    return examples.targets if is_one_each else None
 
 
 def _check_classes(key: str, examples: Examples, task: Task) -> None:

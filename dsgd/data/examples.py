@@ -1,23 +1,39 @@
 """Examples as they are stored: numpy arrays, which Ray shares between actors without a copy."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch.utils._pytree import tree_leaves, tree_map
 
-Tree = Any
-"""An array, or a dict or tuple of them, with one row for each example."""
+from dsgd.data.items import Tree
+from dsgd.data.reader import Lazy
 
 
 @dataclass(frozen=True)
 class Examples:
     inputs: Tree
     targets: Tree
+    """A lazy Dataset has `Lazy` inputs. So are its targets, unless they are labels."""
 
     def __len__(self) -> int:
         return len(tree_leaves(self.inputs)[0])
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.inputs, Lazy)
+
+    @property
+    def first_input(self) -> Tree:
+        """A batch of one, for its shapes and types."""
+        return self.inputs.first if self.is_lazy else tree_map(lambda own: own[:1], self.inputs)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.is_lazy and self.inputs.reader.is_ragged
 
     @property
     def nbytes(self) -> int:
@@ -39,6 +55,12 @@ class Corpus:
     """The name of each class index, where the source has names."""
     solutions: NDArray[Any] | None = None
     """Of a generated problem, one for each repeat."""
+
+
+def shared_tensor(array: NDArray[Any]) -> torch.Tensor:
+    """A tensor over the array's own memory, which may be the object store's: only read it."""
+    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
 def channels_first(images: NDArray[Any]) -> NDArray[Any]:

@@ -1,13 +1,16 @@
 """Image folders: one folder for each class, or Tiny ImageNet's layout."""
 
 import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from dsgd.data.examples import Corpus, Examples
+from dsgd.data.items import pixels_of
 from dsgd.errors import InputError
 from dsgd.settings import rules
 
@@ -15,11 +18,49 @@ log = logging.getLogger(__name__)
 
 HELD_OUT_FOLDERS = ("val", "valid", "validation", "test", "testing")
 GREY_MODES = ("1", "L", "LA")
+DECODERS = 4
 Listing = list[tuple[Path, str]]
 """Image files, each with its class."""
 
 
-def read_folder(path: Path, size: int | None = None) -> Corpus:
+@dataclass(frozen=True)
+class ImageFiles:
+    """A Dataset of `uint8` images with their class indices."""
+
+    files: list[str]
+    targets: np.ndarray
+    size: int | None
+    mode: str
+    first: tuple[str, tuple[int, int]]
+    """The image whose size all must have."""
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        image, (first, size) = _open(self.files[index], self.size), self.first
+        if image.size != size:
+            raise InputError(
+                f"data: {self.files[index]} is {image.width}×{image.height} and {first} is "
+                f"{size[0]}×{size[1]}. Set one size, such as data.args.size=64."
+            )
+        pixels = pixels_of(image if image.mode == self.mode else image.convert(self.mode))
+        return pixels, int(self.targets[index])
+
+    def __getitems__(self, indices: list[int]) -> list[tuple[np.ndarray, int]]:
+        with ThreadPoolExecutor(DECODERS) as pool:  # decoding releases the interpreter
+            parts = pool.map(lambda own: [self[k] for k in own], np.array_split(indices, DECODERS))
+            return [item for part in parts for item in part]
+
+
+@dataclass(frozen=True)
+class ImageFolders:
+    train: ImageFiles
+    held_out: ImageFiles | None
+    classes: list[str]
+
+
+def read_folder(path: Path, size: int | None = None) -> ImageFolders:
     """`size` scales each image and crops its centre to `size` × `size`."""
     size = rules.optional(rules.whole(1, 4096)).apply("data.args.size", size)
     # A class may be called train too, but then it holds images and no folders.
@@ -44,9 +85,14 @@ def read_folder(path: Path, size: int | None = None) -> Corpus:
         )
     if unknown := set(names) - set(classes):
         raise InputError(f"data: class {min(unknown)} of {held_out[0]} has no training images.")
-    pixels, labels = _decode(files, size), np.searchsorted(classes, names)
-    rest = Examples(pixels[count:], labels[count:]) if len(listings) > 1 else None
-    return Corpus(Examples(pixels[:count], labels[:count]), rest, True, classes)
+    paths, labels = [*map(str, files)], np.searchsorted(classes, names)
+    alike = (
+        size,
+        "L" if all(map(_is_grey, paths)) else "RGB",
+        (paths[0], _open(paths[0], size).size),
+    )
+    rest = ImageFiles(paths[count:], labels[count:], *alike) if len(listings) > 1 else None
+    return ImageFolders(ImageFiles(paths[:count], labels[:count], *alike), rest, classes)
 
 
 def _subfolders(path: Path) -> list[Path]:
@@ -78,34 +124,23 @@ def _annotated(annotations: Path) -> Listing:
     return [(annotations.parent / "images" / line[0], line[1]) for line in lines if line]
 
 
-def _decode(files: tuple[Path, ...], size: int | None) -> np.ndarray:
-    first = _open(files[0], size)
-    pixels = np.empty((len(files), 3, first.height, first.width), np.uint8)
-
-    def fill(start: int) -> bool:
-        grey = True
-        for index in range(start, min(start + 256, len(files))):
-            image = _open(files[index], size)
-            if image.size != first.size:
-                raise InputError(
-                    f"data: {files[index]} is {image.width}×{image.height} and {files[0]} is "
-                    f"{first.width}×{first.height}. Set one size, such as data.args.size=64."
-                )
-            pixels[index] = np.asarray(image.convert("RGB")).transpose(2, 0, 1)
-            grey &= image.mode in GREY_MODES
-        return grey
-
-    with ThreadPoolExecutor(4) as pool:
-        all_grey = all(list(pool.map(fill, range(0, len(files), 256))))
-    return pixels[:, :1].copy() if all_grey else pixels
+def _is_grey(file: str) -> bool:
+    with _opened(file) as image:  # only its header is read
+        return image.mode in GREY_MODES
 
 
-def _open(file: Path, size: int | None) -> Image.Image:
+@contextmanager
+def _opened(file: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(file) as opened:
-            image = ImageOps.exif_transpose(opened)
+        with Image.open(file) as image:
+            yield image
     except OSError as error:
         raise InputError(f"data: cannot read the image {file}: {error}.") from error
+
+
+def _open(file: str, size: int | None) -> Image.Image:
+    with _opened(file) as opened:
+        image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):  # converting would clip every value above 255
         raise InputError(f"data: {file} has over 8 bits a pixel. Put such images in an .npz.")
     if size is None:

@@ -1,6 +1,7 @@
 """From the data settings to the train, val and test examples."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from dsgd import lookup, randomness
 from dsgd.catalog import GENERATED
 from dsgd.data.datasets import read_datasets
 from dsgd.data.examples import Corpus, Examples
-from dsgd.data.folders import read_folder
+from dsgd.data.folders import ImageFolders, read_folder
 from dsgd.data.npz import read_npz
 from dsgd.errors import InputError
 from dsgd.randomness import Purpose
@@ -26,15 +27,27 @@ def read_corpus(settings: DataSettings, seed: int, repeats: int = 1) -> Corpus:
     name = settings.name
     if isinstance(name, str) and Path(name).is_absolute() and Path(name).exists():
         reader = read_folder if Path(name).is_dir() else read_npz
-        corpus = lookup.call("data", reader, settings.args, path=Path(name))
+        returned = lookup.call("data", reader, settings.args, path=Path(name))
     else:
-        root = Path(settings.root or Path.home() / ".cache" / "dsgd")
         function = lookup.resolve("data", name)
-        offered = {"repeats": repeats} if name in GENERATED else {"root": root}
+        offered = {"repeats": repeats} if name in GENERATED else {"root": settings.folder}
         with randomness.seeded(seed, Purpose.DATASET):
             returned = lookup.call("data", function, settings.args, **offered)
-            corpus = returned if isinstance(returned, Corpus) else read_datasets(returned)
-    _check(corpus)
+    if settings.collate and isinstance(returned, Corpus | ImageFolders):
+        raise InputError(
+            f"data.collate: it is given a Dataset's items, and {name} is not a Dataset of yours. "
+            "Remove it, or set data to a function that returns Datasets."
+        )
+    if isinstance(returned, Corpus):
+        corpus = returned
+        if settings.lazy is True:
+            log.info("data.lazy has no effect: only Datasets and image folders can be lazy.")
+    elif isinstance(returned, ImageFolders):
+        corpus = read_datasets((returned.train, returned.held_out), settings, seed)
+        corpus = replace(corpus, class_names=returned.classes)
+    else:
+        corpus = read_datasets(returned, settings, seed)
+    _check(corpus, same_shapes=not settings.collate)
     return corpus
 
 
@@ -68,20 +81,21 @@ def split(corpus: Corpus, settings: DataSettings, seed: int) -> dict[str, Exampl
     return {"train": train} | others
 
 
-def _check(corpus: Corpus) -> None:
+def _check(corpus: Corpus, same_shapes: bool) -> None:
     shapes = []
     for name, examples in (("training", corpus.train), ("held-out", corpus.held_out)):
         if examples is None:
             continue
-        shapes.append([list(array.shape[1:]) for array in tree_leaves(examples.inputs)])
+        shapes.append([list(array.shape[1:]) for array in tree_leaves(examples.first_input)])
         for role, tree in (("inputs", examples.inputs), ("targets", examples.targets)):
             for array in tree_leaves(tree):
-                if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+                is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+                if is_float and not np.isfinite([array.min(), array.max()]).all():
                     row = np.argwhere(~np.isfinite(array))[0][0]
                     raise InputError(
                         f"data: the {name} {role} hold NaN or infinity, first at index {row}."
                     )
-    if shapes[0] != shapes[-1]:
+    if same_shapes and shapes[0] != shapes[-1]:
         raise InputError(
             f"data: a training input has shape {shapes[0][0]} and a held-out one {shapes[-1][0]}."
         )

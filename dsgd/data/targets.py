@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from dsgd.data.examples import Corpus, Examples
+from dsgd.data.items import IGNORED_TOKEN
+from dsgd.data.reader import Lazy
 from dsgd.errors import InputError
 
 log = logging.getLogger(__name__)
-
-IGNORED_TOKEN = -100
-"""torch's mark for a position in a sequence that has no label."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Task:
 
 def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
     """`wanted` is what the loss needs: `classes`, `values`, `auto` or `stored`."""
+    if isinstance(corpus.train.targets, Lazy):
+        parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
+        return corpus, _unread_task(parts, wanted)
     if not isinstance(corpus.train.targets, np.ndarray):
         return corpus, Task(None)
     parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
@@ -38,7 +40,7 @@ def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
     if targets.dtype.kind not in "biufUS":
         raise InputError(f"data: targets must be real numbers or text, and are {targets.dtype}.")
 
-    if wanted in ("auto", "classes") and _is_one_hot(targets):
+    if wanted in ("auto", "classes") and is_one_hot(targets):
         log.info("The targets are one-hot, so they are read as %d classes.", targets.shape[1])
         corpus = replace(corpus, class_names=[*range(targets.shape[1])])
         targets = targets.argmax(1)
@@ -70,11 +72,24 @@ def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
     return replace(corpus, train=train, held_out=held_out), task
 
 
+def _unread_task(parts: list[Lazy], wanted: str) -> Task:
+    """Of targets that come with each batch, and are used as they come."""
+    if not isinstance(first := parts[0].first, np.ndarray):
+        return Task(None)
+    if first.dtype.kind not in "biu" or wanted == "values":
+        return Task(first.size)
+    classes = getattr(parts[0].reader.dataset, "num_classes", None)
+    if not isinstance(classes, int):
+        log.info("Reading every item to count the classes. Give the Dataset a `num_classes`.")
+        classes = 1 + max(int(chunk.max(initial=0)) for part in parts for chunk in part.arrays())
+    return Task(classes, list(range(classes)))
+
+
 def _is_label_column(targets: np.ndarray) -> bool:
     return targets.shape[1:2] == (1,) and targets.dtype.kind != "f"
 
 
-def _is_one_hot(targets: np.ndarray) -> bool:
+def is_one_hot(targets: np.ndarray) -> bool:
     if targets.ndim != 2 or targets.shape[1] < 2 or targets.dtype.kind in "US":
         return False
     return bool(((targets == 0) | (targets == 1)).all() and (targets.sum(1) == 1).all())

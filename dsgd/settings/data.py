@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from dsgd.catalog import GENERATED
@@ -19,6 +20,11 @@ def _alpha(value: Any) -> float:
     if not 1e-6 <= (alpha := rules.number().clean(value)) <= 1e12:
         raise rules.Mismatch
     return alpha
+
+
+def _collate(value: Any) -> Source:
+    """Objects that can be called are welcome too: libraries' collators are such."""
+    return value if callable(value) else rules.source("collate").clean(value)
 
 
 def _order(value: Any) -> tuple[int, ...] | str:
@@ -63,6 +69,22 @@ class DataSettings(Section):
     )
     normalize: bool = setting(
         True, rules.FLAG, "Standardize the inputs. If false, values are used as stored."
+    )
+    augment: tuple[str, ...] = setting(
+        (),
+        rules.list_of(rules.one_of("crop", "flip")),
+        "Of training images: `crop` (shift by up to an eighth, 4 pixels of 32) and `flip`.",
+    )
+    lazy: bool | str = setting(
+        "auto",
+        rules.auto_or(rules.FLAG),
+        "Read a Dataset or an image folder batch by batch. `auto`: if it is too large for "
+        "memory, draws random numbers or has a `collate`.",
+    )
+    collate: Source | None = setting(
+        None,
+        rules.optional(Rule("pad, or a function of a list of items", _collate, is_text=True)),
+        "Makes one worker's batch from a Dataset's items: `pad`, or a function of your own.",
     )
     partition: str = setting(
         "iid",
@@ -110,6 +132,10 @@ class DataSettings(Section):
         False, rules.FLAG, "Skip the last batch of an epoch or an evaluation, if it is not full."
     )
 
+    @property
+    def folder(self) -> Path:
+        return Path(self.root or Path.home() / ".cache" / "dsgd")
+
     def idle_keys(self) -> list[str]:
         """Those that were changed, and that this partition does not read."""
         idle = sorted(set(BY_CLASS.values()) - {BY_CLASS.get(self.partition)})
@@ -118,6 +144,10 @@ class DataSettings(Section):
     def check(self) -> None:
         if self.train_size and self.per_class:
             raise InputError("data.per_class: it and data.train_size each set the size. Keep one.")
+        if self.collate and self.lazy is False:
+            raise InputError("data.lazy: with false, data.collate would see no batch. Use auto.")
+        if len(set(self.augment)) < len(self.augment):
+            raise InputError(f"data.augment: {list(self.augment)} repeats an entry. Give it once.")
         if self.drop_last and self.batches != "stream":
             raise InputError("data.drop_last: fixed batches are always full. Keep one of the two.")
         if self.name in GENERATED and "repeats" in self.args:

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from dsgd import lookup, randomness
 from dsgd.data.examples import Examples
+from dsgd.data.reader import Lazy
 from dsgd.data.sampling import Indices, first_draws
 from dsgd.errors import InputError
 from dsgd.randomness import Purpose
@@ -90,7 +91,7 @@ def _method_checksum(experiment: Experiment) -> int:
     settings = experiment.to_dict()
     method = [settings[key] for key in METHOD] + [settings["data"][key] for key in DATA_METHOD]
     # Keys without effect are left out: runs that differ only in them train in the same way.
-    optional = BY_CLASS.get(experiment.data.partition, ""), "label_noise"
+    optional = BY_CLASS.get(experiment.data.partition, ""), "label_noise", "augment", "collate"
     method += [{key: value} for key in optional if (value := settings["data"].get(key))]
     text = json.dumps(method, default=lambda v: lookup.describe(v) if callable(v) else None)
     return zlib.crc32(text.encode())
@@ -100,5 +101,12 @@ def _data_checksum(splits: dict[str, Examples]) -> int:
     crc = 0
     for part in (splits["train"], splits["val"]):
         for array in tree_leaves((part.inputs, part.targets)):
-            crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+            for values in _sampled(array) if isinstance(array, Lazy) else [array]:
+                crc = zlib.crc32(np.ascontiguousarray(values).data, crc)
     return crc
+
+
+def _sampled(lazy: Lazy) -> list[np.ndarray]:
+    """Which items they are, and what a few of them hold."""
+    some = lazy[np.linspace(0, len(lazy) - 1, min(len(lazy), 32), dtype=np.int64)]
+    return [lazy.indices, *tree_leaves([*some.arrays()])]

@@ -70,7 +70,7 @@ class _Pass:
     @torch.enable_grad()
     def __call__(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
         indices = indices[self._rows]
-        inputs, targets = self._batches.take(indices.ravel())
+        inputs, targets = self._batches.draw(indices, seeds[self._rows])
         for generator, seed in zip(self._stack.generators, seeds[self._rows], strict=True):
             generator.manual_seed(seed)
         outputs = self._program(self._stack, inputs.unflatten(0, indices.shape))

@@ -68,6 +68,8 @@ def compile_program(problem: Problem) -> Program | None:
     experiment, network = problem.experiment, problem.network
     if not experiment.fast_path or experiment.precision == "bfloat16":
         return None
+    if experiment.data.collate:  # each worker's batch may have a shape of its own
+        return None
     network.start_training()
     try:
         with torch.enable_grad(), randomness.preserved_globals():

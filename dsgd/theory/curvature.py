@@ -100,6 +100,10 @@ def as_metrics(found: Incoherence | None, sampling: str) -> dict[str, float]:
 def of_solvable(problem: Problem, pieces: np.ndarray) -> Incoherence:
     module, train = problem.network.module, problem.splits["train"]
     assert isinstance(module, Solvable)
+    if train.is_lazy:
+        raise InputError(
+            "eval.incoherence: this model's is computed in memory. Set data.lazy=false."
+        )
     return module.incoherence(train.inputs[pieces], train.targets[pieces])
 
 

@@ -88,7 +88,7 @@ def linear_smoothness(problem: Problem) -> float | None:
     known = problem.objective.loss in (losses.cross_entropy, losses.mse)
     if kinds not in ([nn.Linear], [nn.Flatten, nn.Linear]) or not known:
         return None
-    if problem.network.frozen or has_hooks(module):
+    if problem.network.frozen or has_hooks(module) or problem.is_augmented():
         return None
     linear, inputs = layers[-1], problem.trial_batch(1)[0]
     assert isinstance(linear, nn.Linear)

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from dsgd import randomness
 from dsgd.data.examples import Tree
+from dsgd.data.items import IGNORED_TOKEN, padded_alike, target_fill
 from dsgd.data.partition import partition
-from dsgd.data.targets import IGNORED_TOKEN
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem, evaluation_order
 from dsgd.products import OneDnnLinear
@@ -41,8 +41,9 @@ class Evaluator:
         self._batches["own"] = cohort.batches  # the training set of the run in the cohort
         orders = {name: evaluation_order(experiment, part) for name, part in problem.splits.items()}
         # Small examples go in large batches. The rest fit in memory wherever a training step does.
-        values = sum(array[0].size for array in tree_leaves(problem.splits["train"].inputs))
-        small = 0 if problem.input_format.token_ids else min(1024, 2**19 // values)
+        values = sum(array.size for array in tree_leaves(problem.splits["train"].first_input))
+        unknown = problem.input_format.token_ids or experiment.data.collate
+        small = 0 if unknown else min(1024, 2**19 // values)
         size = self._size = max(experiment.batch_size, small)
         self._chunks = {split: self._chunked(order) for split, order in orders.items()}
         self._own_chunks = [
@@ -204,4 +205,5 @@ def _for_metrics(tensor: Tensor) -> Tensor:
 
 def _joined(*parts: object) -> object:
     tensors = [torch.atleast_1d(part) for part in parts if isinstance(part, Tensor)]
-    return torch.cat(tensors) if tensors else parts[0]
+    # Batches that were padded apart differ in length.
+    return torch.cat(padded_alike(tensors, target_fill(tensors[0]), 1)) if tensors else parts[0]

@@ -30,7 +30,7 @@ class PlainGradients:
         models, problem = self._models, self._problem
         losses, used = [], []
         for (weights, buffers, out), batch, seed in zip(self._workers, indices, seeds, strict=True):
-            inputs, targets = self._batches.take(batch)
+            inputs, targets = self._batches.draw(batch[None], [seed])
             models.bind(weights, buffers)
             seed_globals(seed, self._device)
             with torch.enable_grad(), problem.autocast(self._device):

@@ -135,4 +135,4 @@ def test_random_transforms_are_refused_rather_than_frozen(draw):
             return draw(2), index % 2
 
     with pytest.raises(InputError, match="random transforms"):
-        loaded(lambda: Noisy(torch.zeros(20)))
+        loaded({"name": lambda: Noisy(torch.zeros(20)), "lazy": False})

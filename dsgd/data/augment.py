@@ -1,0 +1,33 @@
+"""The usual CIFAR augmentation (He et al. 2016), for a whole batch at once."""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def augmented(
+    images: Tensor, kinds: Collection[str], bits: NDArray[np.uint64], black: Tensor | float
+) -> Tensor:
+    """Each image has 64 random `bits`. `black` is what a stored 0 has become."""
+    count, channels, height, width = images.shape
+
+    def drawn(shift: int, choices: int) -> Tensor:
+        return torch.from_numpy(((bits >> shift) % 2**24 % choices).astype(np.int64)).to(
+            images.device
+        )
+
+    if "crop" in kinds:
+        margin = max(1, round(min(height, width) / 8))  # 4 pixels at 28 and 32
+        padded = images.new_empty(count, channels, height + 2 * margin, width + 2 * margin)
+        padded[:] = black
+        padded[..., margin:-margin, margin:-margin] = images
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+        every = torch.arange(count, device=images.device)
+        images = windows[every, :, drawn(0, 2 * margin + 1), drawn(24, 2 * margin + 1)].contiguous()
+    if "flip" in kinds:
+        flipped = drawn(48, 2).nonzero()[:, 0]
+        images[flipped] = images[flipped].flip(3)
+    return images
