@@ -57,7 +57,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "half_squares": "dsgd.losses:half_squares",
         "amplitude": "dsgd.losses:amplitude",
     },
-    "collate": {"pad": "dsgd.data.items:pad"},
+    "data.collate": {"pad": "dsgd.data.items:pad"},
     "metrics": {},
 }
 

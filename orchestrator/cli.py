@@ -38,7 +38,7 @@ Examples:
   dsgd run my.yaml model=net.py:build data=images.npz
 
 \b
-{chr(10).join(f"{kind + ':':<11}{', '.join(names)}" for kind, names in BUILT_IN.items() if names)}
+{chr(10).join(f"{kind + ':':<14}{', '.join(names)}" for kind, names in BUILT_IN.items() if names)}
 
 Every key is in docs/config.md, and in the config.yaml of any run."""
 

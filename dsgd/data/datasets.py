@@ -30,8 +30,8 @@ def read_datasets(returned: Any, settings: DataSettings, seed: int) -> Corpus:
     """From a (train, val) pair of map-style Datasets, or the first alone."""
     paired = isinstance(returned, tuple | list) and len(returned) == 2
     datasets = [returned[0], returned[1]][: 1 + (returned[1] is not None)] if paired else [returned]
-    collate = settings.collate and lookup.resolve("collate", settings.collate)
-    collate = lookup.call("collate", collate, {}) if inspect.isclass(collate) else collate
+    collate = settings.collate and lookup.resolve("data.collate", settings.collate)
+    collate = lookup.call("data.collate", collate, {}) if inspect.isclass(collate) else collate
     probes = [Probe.of(Reader(_checked(own), collate or None, seed)) for own in datasets]
     if not all(probe.reader.is_seedable for probe in probes):
         log.warning(

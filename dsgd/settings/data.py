@@ -24,7 +24,7 @@ def _alpha(value: Any) -> float:
 
 def _collate(value: Any) -> Source:
     """Objects that can be called are welcome too: libraries' collators are such."""
-    return value if callable(value) else rules.source("collate").clean(value)
+    return value if callable(value) else rules.source("data.collate").clean(value)
 
 
 def _order(value: Any) -> tuple[int, ...] | str:
