@@ -72,6 +72,8 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
         problem = tried(problem)
     problem = replace(problem, solutions=loaded.solutions, true_labels=loaded.true_labels)
     problem = replace(problem, starts=choose_starts(problem, build))
+    if problem.objective.scoring:
+        experiment.network.check_as_accuracy()
     if experiment.eval.incoherence:
         check_measurable(problem)
     if experiment.stability.twins:

@@ -12,7 +12,7 @@ from dsgd.catalog import BUILT_IN, GENERATED
 from dsgd.errors import suggest
 from orchestrator.config import load_experiment
 from orchestrator.folder import results_folder, strict_json
-from orchestrator.options import Json, Results, Settings
+from orchestrator.options import Json, Picture, Results, Settings
 from orchestrator.process import show_logs, stdout_reserved
 from orchestrator.tables import counted, print_facts, shortest, stdout
 
@@ -39,10 +39,7 @@ DOWNLOADS = [
 
 def partition(
     settings: Settings = None,
-    picture: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .png, .pdf or .svg.  [default: a .png in --results]"),
-    ] = None,
+    picture: Picture = None,
     results: Results = Path("results"),
     json: Json = False,
 ) -> None:

@@ -11,6 +11,10 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's and M
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the layout, time and memory. Train nothing.")
 ]
+Picture = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A .png, .pdf or .svg.  [default: a .png in --results]"),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),

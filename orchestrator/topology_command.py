@@ -10,7 +10,7 @@ from dsgd import Experiment, InputError, lookup
 from dsgd.catalog import BUILT_IN
 from orchestrator.config import load_experiment
 from orchestrator.folder import results_folder, strict_json
-from orchestrator.options import Json, Results
+from orchestrator.options import Json, Picture, Results
 from orchestrator.process import stdout_reserved
 from orchestrator.tables import counted, print_facts, shortest
 
@@ -39,10 +39,7 @@ def topology(
             "[default: 0, 0.9 and 0.99]"
         ),
     ] = None,
-    picture: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .png, .pdf or .svg.  [default: a .png in --results]"),
-    ] = None,
+    picture: Picture = None,
     results: Results = Path("results"),
     json: Json = False,
 ) -> None:

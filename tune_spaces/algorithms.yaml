@@ -3,7 +3,7 @@ base:
   workers: 16
   steps: 600
   topology: ring
-  data: {name: mnist, partition: dirichlet, alpha: 0.1, val_fraction: 0.1}
+  data: {name: mnist, partition: dirichlet_equal, alpha: 0.1, val_fraction: 0.1}
   eval: {every: 50, max_examples: 10000}
   network: {target: 0.9}
 space:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from dsgd.errors import InputError
 from dsgd.lookup import Source
 from dsgd.settings import rules
 from dsgd.settings.section import Section, setting
@@ -67,3 +68,9 @@ class NetworkSettings(Section):
         rules.optional(POSITIVE),
         "Also log the time to this `val/accuracy`, or to this `val/loss` if there is no accuracy.",
     )
+
+    def check_as_accuracy(self) -> None:
+        if (self.target or 0) > 1:
+            raise InputError(
+                f"network.target: an accuracy is at most 1, got {self.target:g}. Write 95% as 0.95."
+            )

@@ -45,7 +45,15 @@ def of_the_setup(problem: Problem) -> list[Condition]:
     sampling, size = experiment.data.sampling, experiment.batch_size
     largest = max(float(p.detach().abs().max()) for p in problem.network.trainable.values())
     topology = lookup.describe(experiment.topology.name)
+    data = experiment.data
+    unlike = {
+        data.partition: data.partition not in ("iid", "contiguous"),
+        "label noise": data.label_noise,
+        "random transforms": problem.is_augmented(),
+    }
+    skews = ", ".join(name for name, departs in unlike.items() if departs)
     return [
+        Condition("iid_examples", not skews, "one distribution for all examples", skews or "one"),
         Condition("symmetric_matrix", symmetric, "one symmetric matrix P", topology),
         Condition("plain_awc", not departures, "W ← PW − ηG", departures or "awc"),
         Condition(

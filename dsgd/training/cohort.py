@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dsgd import randomness
-from dsgd.data.batches import shared_tensor
+from dsgd.data.examples import shared_tensor
 from dsgd.data.sampling import Sampler
 from dsgd.problem import Problem
 from dsgd.stacked.gradients import StackedGradients

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from torch import Tensor
 
-from dsgd.data.batches import shared_tensor
+from dsgd.data.examples import shared_tensor
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from dsgd.data.batches import shared_tensor
+from dsgd.data.examples import shared_tensor
 from dsgd.training.exchange import Exchange
 from dsgd.training.rows import MAX_SCRATCH_BYTES, column_blocks
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsgd.data.batches import shared_tensor
+from dsgd.data.examples import shared_tensor
 from dsgd.errors import InputError
 
 ALIGNMENT = 64

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dsgd import lookup
 from orchestrator.reports.labels import labels, signature
 from orchestrator.reports.stored import StoredRun, stored_runs, sweep_summary, trial_number
 
@@ -72,7 +73,7 @@ class Series:
     def graph(self) -> str:
         """The name of the graph that it mixes by."""
         is_central = self.settings.get("algorithm.name") == "allreduce"
-        return "complete" if is_central else self.settings["topology.name"].rpartition(":")[2]
+        return "complete" if is_central else lookup.short_name(self.settings["topology.name"])
 
     @property
     def problem(self) -> dict[str, Any]:

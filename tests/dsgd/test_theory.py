@@ -206,6 +206,7 @@ STATISTICAL = {"gaussian_differences", "independent_workers"}
         ({}, set()),
         ({"topology": "exponential"}, {"symmetric_matrix"}),
         ({"optimizer.momentum": 0.5}, {"plain_awc"}),
+        ({"algorithm.local_steps": 2}, {"plain_awc"}),
         ({"batch_size": 2, "model": "linear"}, {"one_random_example", "zero_start"}),
         ({"optimizer.warmup": 5}, {"non_increasing_rate", "constant_rate"}),
         ({"optimizer.lr": 0.02}, {"small_rate", "contraction"}),

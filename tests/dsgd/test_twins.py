@@ -40,7 +40,7 @@ def test_the_twin_worked_out_by_hand(npz):
 @pytest.mark.parametrize("algorithm", ["awc", "atc"])
 @pytest.mark.parametrize("topology", sorted(set(BUILT_IN["topology"]) - {"random_directed"}))
 def test_quadratics_match_the_closed_form(npz, topology, algorithm):
-    """Δ_T = Σ_t M_(T−1)…M_(t+1) Q_t e_k η (z − z′) n_t / B, with n_t the example's draws at step t."""
+    """Δ_T = Σ_t M_(T−1)…M_(t+1) Q_t e_k η (z − z′) n_t / B, with n_t its draws at step t."""
     z, held_out = np.split(np.random.default_rng(0).normal(size=44), [24])
     settings = {"workers": 8, "steps": 9, "batch_size": 2, "data.sampling": "random"}
     settings |= {"topology": topology, "algorithm": algorithm, "optimizer.lr": 0.3}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
-from dsgd import InputError, traffic
+from dsgd import traffic
 from dsgd.settings.communication import NetworkSettings
 from orchestrator.reports.network.methods import BASELINES, Method
 from orchestrator.reports.network.pricing import ACCURACY, LOSS, Terms, merit
@@ -31,10 +31,8 @@ def terms_for(methods: Sequence[Method], network: NetworkSettings) -> tuple[Term
     own = Counter(filter(None, (one.settings["network.target"] for one in series)))
     if network.target is not None:
         target, origin = network.target, "given"
-        if metric == ACCURACY and target > 1:
-            raise InputError(
-                f"network.target: an accuracy is at most 1, got {target:g}. Write 90% as 0.9."
-            )
+        if metric == ACCURACY:
+            network.check_as_accuracy()
     elif own:
         target, origin = own.most_common(1)[0][0], "runs"
     else:
