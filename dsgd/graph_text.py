@@ -52,6 +52,15 @@ def edge_weight(value: Any, sender: Any, reader: Any) -> float:
     )
 
 
+def frame_values(frame: Any) -> Any:
+    """Rows that have the columns' labels go in their order, since they may have been sorted."""
+    places = {str(label): place for place, label in enumerate(frame.index)}
+    columns = [str(label) for label in getattr(frame, "columns", [])]
+    if len(frame) == len(places) and sorted(places) == sorted(columns):
+        frame = frame.iloc[[places[label] for label in columns]]
+    return frame.to_numpy()
+
+
 def written(value: Any) -> str | None:
     """The text of a networkx graph, a matrix or a list of either. None for anything else."""
     period = value if isinstance(value, list | tuple) else [value]
@@ -88,7 +97,9 @@ def _check_size(count: int, noun: str) -> None:
 def _lists(array: Any) -> Any:
     if hasattr(array, "toarray") or len(getattr(array, "shape", ())) > 1:
         _check_size(array.shape[-2] * array.shape[-1], "entries")
-    for method in ("toarray", "to_numpy", "tolist"):
+    if hasattr(array, "to_numpy"):
+        return frame_values(array)
+    for method in ("toarray", "tolist"):
         if hasattr(array, method):
             return getattr(array, method)()
     raise TypeError

@@ -9,7 +9,7 @@ from dsgd.algorithms import Cohort, Gossip
 
 
 class DecentLaM:
-    """Momentum over the whole move of a step, gossip included (Yuan et al. 2021).
+    """Momentum over the whole move of a step, gossip included (after Yuan et al. 2021).
 
     Each tensor has a row for each worker that this process holds. So the class works as it is on
     any number of actors, and with twins, control, local steps and lost links.
@@ -25,8 +25,8 @@ class DecentLaM:
         goal = cohort.weights - update.lr * update.direction
         gossip.mix(goal)
         velocity = cohort.state("velocity")
-        velocity.mul_(self.momentum).add_((cohort.weights - goal) / update.lr)
-        cohort.weights.sub_(update.lr * velocity)
+        velocity.mul_(self.momentum).add_(cohort.weights - goal)
+        cohort.weights -= velocity
 
     def metrics(self, cohort: Cohort) -> dict[str, Tensor]:
         """The workers' mean is logged as `algorithm/speed`."""

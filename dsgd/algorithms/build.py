@@ -42,6 +42,11 @@ def _check_central(experiment: Experiment) -> None:
             f"{keys[0]}: this algorithm averages all workers' gradients in every step. To average "
             "their weights instead, as local SGD does, use algorithm=atc topology=complete."
         )
+    if experiment.model.start == "different":
+        raise InputError(
+            "model.start: this algorithm averages gradients, not weights, so workers that start "
+            "differently would never agree. Use model.start=same, or atc on the complete graph."
+        )
     if experiment.topology.name not in ("complete", TopologySettings().name):
         log.info("This algorithm averages over all workers, so the topology has no effect.")
 

@@ -1,6 +1,9 @@
 """Quasi-global momentum (Lin et al. 2021)."""
 
+import numpy as np
+
 from dsgd.algorithms import Cohort, Gossip
+from dsgd.algorithms.damping import Mix, check_damped
 from dsgd.errors import InputError
 from dsgd.settings import Experiment, rules
 from dsgd.topology import Topology
@@ -20,6 +23,14 @@ class QuasiGlobalMomentum:
                 "optimizer: quasi_global_momentum takes the place of the optimizer's momentum. "
                 "Use sgd with optimizer.momentum=0, and set algorithm.args.momentum."
             )
+
+        def recursion(
+            x: np.ndarray, momentum: np.ndarray, mix: Mix
+        ) -> tuple[np.ndarray, np.ndarray]:
+            moved = mix(x - self.momentum * momentum)
+            return moved, self.momentum * momentum + (1 - self.momentum) * (x - moved)
+
+        check_damped(recursion, experiment, topology)
 
     def step(self, cohort: Cohort, gossip: Gossip) -> None:
         momentum, update = cohort.state("quasi_global_momentum"), cohort.local_update()

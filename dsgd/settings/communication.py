@@ -26,6 +26,11 @@ class AlgorithmSettings(Section):
         "Every so many steps, average over all workers in place of gossip.",
     )
 
+    def turns_at(self, step: int) -> range:
+        """The rounds of the update from that state, numbered through the run."""
+        first = step // self.local_steps * self.rounds
+        return range(first, first + self.rounds * ((step + 1) % self.local_steps == 0))
+
     @property
     def scheduled(self) -> list[str]:
         """The keys that depart from one round in each step."""

@@ -21,6 +21,8 @@ def edge_list(table: Table, directed: bool | None) -> nx.Graph:
     if len(table.rows) == 1 and end_columns(table.rows[0].cells):
         table.refuse(table.rows[0], "is a header, and no edge follows. Give one on each line.")
     is_named = bool(named := end_columns(table.header))
+    if not is_named:
+        _check_not_neighbours(table)
     ends = named or (0, 1)
     weight_column = _weight_column(table, ends)
     nodes: dict[Node, Row] = {}
@@ -53,6 +55,22 @@ def edge_list(table: Table, directed: bool | None) -> nx.Graph:
     graph.add_nodes_from(nodes)
     graph.add_weighted_edges_from((*edge, weight) for edge, weight in edges.items())
     return graph
+
+
+def _check_not_neighbours(table: Table) -> None:
+    """Lists of neighbours, and edges after an index, would pass for edges with weights."""
+    if re.search(r"^GMT \w{3} ", table.comments, re.M):
+        raise InputError(
+            f"topology: {table.name} is one of networkx's adjacency lists. Use write_edgelist."
+        )
+    triples = [[*map(number, row.cells)] for row in table.rows if len(row.cells) == 3]
+    firsts, thirds = [cells[0] for cells in triples], {cells[2] for cells in triples}
+    counts = any(firsts == [*range(start, start + len(firsts))] for start in (0, 1))
+    if counts and len(thirds) > 2 and thirds <= {*range(len(table.rows) + 2)}:
+        raise InputError(
+            f"topology: the third column of {table.name} may hold weights or nodes. Name the "
+            "columns in a header, as in source,target,weight or index,source,target."
+        )
 
 
 def _weight_column(table: Table, ends: tuple[int, int]) -> int | None:

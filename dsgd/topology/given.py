@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from dsgd.errors import InputError
-from dsgd.graph_text import worker_numbers
+from dsgd.graph_text import frame_values, worker_numbers
 from dsgd.topology import weights
 from dsgd.topology.links import adjacency, is_undirected, links_of, without_loops
 from dsgd.topology.matrices import as_matrix, check_size, in_round, stochastic
@@ -63,7 +63,7 @@ def _unwrapped(value: Any) -> Any:
         return list(map(_unwrapped, value))
     if hasattr(value, "detach"):
         return value.detach().cpu().to_dense().double().numpy()
-    return value.to_numpy() if hasattr(value, "to_numpy") else value
+    return frame_values(value) if hasattr(value, "to_numpy") else value
 
 
 def _is_whole(value: Any) -> bool:

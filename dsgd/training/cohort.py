@@ -7,6 +7,7 @@ from dsgd import randomness
 from dsgd.data.examples import shared_tensor
 from dsgd.data.sampling import Sampler
 from dsgd.problem import Problem
+from dsgd.settings.times import as_step
 from dsgd.stacked.gradients import StackedGradients
 from dsgd.stacked.program import compile_program
 from dsgd.training.models import Models
@@ -36,8 +37,6 @@ class Cohort:
         program = compile_program(problem) if device.type == "cpu" else None
         self.is_stacked = program is not None
         self.models = Models(problem.network, len(workers), device, channels_last=self.is_stacked)
-        self.weights = self.models.weights
-        """[workers, weights]. Change it in place: the workers' models are views into it."""
         self.starts_alike = not problem.starts
         views = self.models.layout.views(self.weights)
         for name, starts in problem.starts.items():
@@ -53,6 +52,27 @@ class Cohort:
         self._sampler = Sampler({k: problem.pieces[k] for k in workers}, experiment)
         self._state: dict[str, Tensor] = {}
         self._optimizer = Optimizer(experiment.optimizer, self.models.layout, self.state)
+
+    @property
+    def weights(self) -> Tensor:
+        """[workers, weights]."""
+        return self.models.weights
+
+    @weights.setter
+    def weights(self, rows: Tensor) -> None:
+        if rows is not self.weights:  # copied, since the workers' models are views into them
+            self.weights.copy_(rows)
+
+    @property
+    def lr_decay(self) -> float:
+        """The share of the peak rate that the schedule has left. It is 1 during the warm-up."""
+        experiment, optimizer = self._experiment, self._experiment.optimizer
+        step = max(self.step, as_step(optimizer.warmup, experiment.steps))
+        return (
+            optimizer.lr_at(step, experiment.steps) / optimizer.peak_lr
+            if optimizer.peak_lr
+            else 1.0
+        )
 
     @property
     def lr(self) -> float:

@@ -50,7 +50,7 @@ class Links:
     def __init__(
         self, topology: Topology, exchange: Exchange, device: torch.device, experiment: Experiment
     ) -> None:
-        self.traffic = Traffic()
+        self.traffic, self.workers = Traffic(), exchange.workers
         self._topology, self._exchange, self._device = topology, exchange, device
         self._experiment, self._has_faults = experiment, bool(experiment.faults.active)
         self._routes: dict[int, tuple[Route, Traffic]] = {}
@@ -98,7 +98,7 @@ class Links:
         seeds = partial(
             hashed, self._experiment.seed, Purpose.COMPRESSION, self._step, self._number
         )
-        own = seeds(self._exchange.workers)
+        own = seeds(self.workers)
         message = codec.encode(rows, own)
         route, weights = self._next_round(message)
         receive = route.send(message)

@@ -44,7 +44,7 @@ class Optimizer:
                 for part, _ in self._parts(gradient):
                     self._sgd(gradient.rows[part], weights[part], part)
             return
-        steps = self._state("adam_steps", gradient.used.shape[1], torch.float64)
+        steps = self._state("optimizer/adam_steps", gradient.used.shape[1], torch.float64)
         steps += gradient.used.to(steps.device)
         # Bias corrections differ between parameters only once one of them has missed a step.
         for part, index in self._parts(gradient, apart=bool((steps != steps[:, :1]).any())):
@@ -70,7 +70,7 @@ class Optimizer:
         if settings.weight_decay:
             gradient.add_(weights, alpha=settings.weight_decay)
         if settings.momentum:
-            velocity = self._state("momentum")[part]
+            velocity = self._state("optimizer/momentum")[part]
             torch.add(gradient, velocity, alpha=settings.momentum, out=velocity)
             if settings.nesterov:
                 gradient.add_(velocity, alpha=settings.momentum)
@@ -84,8 +84,8 @@ class Optimizer:
         beta1, beta2 = settings.betas
         if settings.weight_decay and settings.name == "adam":
             gradient.add_(weights, alpha=settings.weight_decay)
-        mean = self._state("adam_mean")[part].lerp_(gradient, 1 - beta1)
-        square = self._state("adam_square")[part].mul_(beta2)
+        mean = self._state("optimizer/adam_mean")[part].lerp_(gradient, 1 - beta1)
+        square = self._state("optimizer/adam_square")[part].mul_(beta2)
         square.addcmul_(gradient, gradient, value=1 - beta2)
         # m̂ / (√v̂ + ε), with both bias corrections moved into the denominator.
         first, second = 1 - beta1**steps, (1 - beta2**steps).sqrt()

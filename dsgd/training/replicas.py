@@ -3,8 +3,13 @@
 They use the same memory, kernels and shapes, so equal inputs give equal bits.
 """
 
+import logging
+from collections import deque
 from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from dsgd import memory
@@ -39,7 +44,7 @@ class Replicas:
         device = cohort.weights.device
         self.links = Links(problem.topology, exchange, device, problem.experiment)
         self.controller = Controller(problem, cohort, self.links, exchange)
-        self._key, self._arguments = BASE, self._algorithm_attributes()
+        self._key, self._arguments = BASE, _contents(problem.algorithm)
         self._waiting: dict[int, _Counters] = {}
         share = len(cohort.workers) / problem.experiment.workers
         self.shelf = Shelf(
@@ -104,9 +109,6 @@ class Replicas:
         assert weights is not None
         return weights
 
-    def _algorithm_attributes(self) -> str:
-        return repr(getattr(self._problem.algorithm, "__dict__", {}))
-
     def _park(self, key: int) -> None:
         self.shelf.put(key, self.cohort.tensors())
         self._waiting[key] = _Counters(
@@ -117,7 +119,7 @@ class Replicas:
         )
 
     def _load(self, key: int) -> None:
-        if self._algorithm_attributes() != self._arguments:
+        if _contents(self._problem.algorithm) != self._arguments:
             raise InputError(
                 "algorithm: it changes its own attributes, which twins or a pilot run would share "
                 "with the base run. Use cohort.step, and keep the rest in cohort.state(name)."
@@ -138,3 +140,17 @@ class Replicas:
             example = self._replacements.take(pairs.replacements[[key]])
             self.cohort.batches.substitute = int(pairs.positions[key]), example
         self._key = key
+
+
+def _contents(value: Any, depth: int = 5) -> Any:
+    """Changes when the value does, or anything that it holds."""
+    if isinstance(value, Tensor):
+        return id(value), value._version
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if not depth or isinstance(value, type | ModuleType | logging.Logger):
+        return None
+    if isinstance(value, list | tuple | deque):
+        return [_contents(item, depth - 1) for item in value]
+    held = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    return repr(value) if held is None else {k: _contents(v, depth - 1) for k, v in held.items()}

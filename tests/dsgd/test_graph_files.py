@@ -169,3 +169,24 @@ def test_an_unclear_file_is_refused_with_its_cause(read, name, content, message)
 def test_a_run_must_have_the_files_number_of_workers(read):
     with pytest.raises(InputError, match="Set workers=3"):
         read("0 1\n1 2", workers=16)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: nx.write_adjlist(nx.cycle_graph(6), path),
+        lambda path: nx.write_multiline_adjlist(nx.cycle_graph(6), path),
+        lambda path: nx.to_pandas_edgelist(nx.petersen_graph()).to_csv(path, header=False),
+        "".join(f"{k} {(k - 1) % 6} {(k + 1) % 6}\n" for k in range(6)),
+    ],
+)
+def test_neighbours_are_not_taken_for_weights(read, write):
+    with pytest.raises(InputError, match=r"adjacency lists|weights or nodes"):
+        read(write, "graph.txt")
+
+
+def test_a_sorted_frame_in_python_is_the_same_graph():
+    ring = nx.cycle_graph(list("cabfde"))
+    frame = ((nx.to_pandas_adjacency(ring) + np.eye(6)) / 3).sort_index()
+    for given in (frame, lambda: frame):
+        np.testing.assert_allclose(topology(given).dense(), topology(ring).dense())

@@ -129,6 +129,8 @@ def test_tracking_and_exact_diffusion_reach_the_optimum_where_awc_stalls(algorit
         {"algorithm.average_every": 20},
         {"faults": {"link_loss": 0.3, "absence": 0.2}, "topology": "torus"},
         {"topology": "base_k"},
+        {"topology": "exponential"},
+        {"optimizer.warmup": 50, "faults.absence": 0.2, "topology": "torus"},
         {"control": {"t_gamma": 0, "rounds": 1}},
         {"optimizer": {"momentum": 0.5, "lr": 0.1, "milestones": [0.9]}},
     ],
@@ -153,9 +155,19 @@ def test_exact_diffusion_does_not_overshoot_on_links_that_it_seldom_uses(conditi
     assert worst_error(many, conditions, {"algorithm": "d2"}) < 1
 
 
+def test_exact_diffusion_is_the_papers_recursion_while_the_rate_rises():
+    warm_up = {"optimizer": {"warmup": 6, "warmup_lr": 1e-4}}
+    assert_dense(LINEAR, CONSTANT, warm_up, {"algorithm": "d2"})
+
+
+def test_a_drop_of_the_rate_does_not_jolt_exact_diffusion_off_the_optimum():
+    settings = {"steps": 503, "optimizer": {"lr": 0.3, "milestones": [500]}}
+    assert worst_error(settings, {"algorithm": "d2"}) < 1e-8
+
+
 def test_exact_diffusion_does_not_drift_in_float32():
     """Its correction adds up the rounding of each round, and then moves the weights by that."""
-    settings = ONLY_GOSSIP | {"model.start": "same", "precision": "float32", "optimizer.lr": 1e-20}
+    settings = ONLY_GOSSIP | {"model.start": "same", "precision": "float32"}
     problem = problem_of(
         settings, {"algorithm": "exact_diffusion", "topology": "grid", "workers": 9}
     )
@@ -319,7 +331,15 @@ def test_twins_share_every_draw_and_leave_the_base_run_alone(settings):
     [
         ({"topology": unbalanced}, "row of worker 0 sums to .*gradient_push"),
         ({"topology": "exponential", "faults.link_loss": 0.1}, "faults.link_loss.*directed"),
-        ({"topology": "exponential", "algorithm": "d2"}, "directed"),
+        (
+            {"topology": "directed_ring", "algorithm": "d2", "workers": 16},
+            "drives the workers apart",
+        ),
+        (
+            {"topology": "directed_ring", "algorithm": "qgm", "workers": 8},
+            "drives the workers apart",
+        ),
+        ({"algorithm": "allreduce", "model.start": "different"}, "never agree"),
         ({"topology": "base_k", "algorithm": "choco"}, "varies in time"),
         ({"algorithm": "choco", "faults.absence": 0.1}, "faults.absence.*miss no message"),
         ({"algorithm": "allreduce", "algorithm.local_steps": 4}, "local SGD"),
