@@ -7,7 +7,7 @@ base:
   eval: {every: 50, max_examples: 10000}
   network: {target: 0.9}
 space:
-  optimizer.lr: {grid: [0.03, 0.1, 0.3, 1.0]}
+  optimizer.lr: {grid: [0.1, 0.2, 0.3, 0.5, 0.8]}
 variants:
   allreduce: {algorithm: allreduce}
   local SGD: {algorithm: {name: atc, local_steps: 10}, topology: complete}
@@ -16,6 +16,12 @@ variants:
   gradient tracking: {algorithm: gradient_tracking}
   exact diffusion: {algorithm: exact_diffusion}
   quasi-global momentum: {algorithm: quasi_global_momentum}
+  allreduce with momentum: &momentum  # the fair rivals of quasi-global momentum
+    algorithm: allreduce
+    optimizer: {momentum: 0.9}
+    space:
+      optimizer.lr: {grid: [0.03, 0.06, 0.1, 0.2, 0.3]}
+  atc with momentum: {<<: *momentum, algorithm: atc}
   gradient push: {algorithm: gradient_push, topology: random_directed}
   choco top-k: {algorithm: {name: choco, args: {compressor: top_k, fraction: 0.1}}}
   choco random-k: {algorithm: {name: choco, args: {compressor: random_k, fraction: 0.1}}}
