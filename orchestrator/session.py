@@ -4,6 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 
 from dsgd import Experiment, lookup
 from dsgd.training.trainer import choose_device
@@ -22,6 +23,7 @@ class Session(ExitStack):
         results: str | PathLike[str],
         display: Display,
         verbose: bool,
+        mirror: str | None = None,
     ) -> None:
         super().__init__()
         self.results, self.display, self.verbose = lookup.absolute(results), display, verbose
@@ -34,6 +36,9 @@ class Session(ExitStack):
         check_devices(self._experiment, on_ray)
         if store.is_server(store.tracking_uri(self.results)):
             _ = self.tracker
+
+    def mirror(self, folder: Path) -> None:
+        """Keep a copy of the folder in the mirror, if there is one, until the session ends."""
 
     @cached_property
     def tracker(self) -> Tracker:

@@ -6,6 +6,7 @@ import platform
 import re
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -50,11 +51,15 @@ class TrackedRun:
     ) -> None:
         self.run_id: str | None = None
         """None while MLflow has not taken the run."""
+        self.key = uuid.uuid4().hex
         self.is_complete, self.retry_at = False, 0.0
         self._name, self._tags, self._parent, self._began = name, dict(tags), parent, _now()
         self._parameters = dict(_flattened(settings))
         self._metrics: list[tuple[str, float, int, int]] = []
         self._end: tuple[str, Callable[[], Path], dict[str, str], int] | None = None
+
+    def record(self) -> dict[str, Any]:
+        return {"key": self.key, "name": self._name, "tags": dict(self._tags)}
 
     def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         now = _now()  # MLflow would store infinity as 1.8e308
@@ -153,6 +158,7 @@ class Tracker:
         settings: Mapping[str, Any],
         tags: Mapping[str, Any],
         parent: TrackedRun | None = None,
+        earlier: Mapping[str, Any] | None = None,
     ) -> TrackedRun:
         """A run without a parent is created at once, which proves the right to write."""
         versions = {f"version.{library}": v for library, v in library_versions().items()}
