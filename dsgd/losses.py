@@ -52,4 +52,7 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
 
 
 def _is_one_logit(output: Tensor, target: Tensor) -> bool:
-    return output.numel() == target.numel() and not target.is_floating_point()
+    """Floats of the output's shape are class probabilities, unless an example has just one."""
+    if output.numel() != target.numel():
+        return False
+    return not target.is_floating_point() or output.numel() == len(output)

@@ -25,13 +25,19 @@ _VALUE_LOSSES = {
     *(losses.half_squares, losses.amplitude),
     *(functional.huber_loss, functional.smooth_l1_loss, nn.HuberLoss, nn.SmoothL1Loss),
 }
+_BINARY_LOSSES = {
+    *(functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits),
+    *(nn.BCELoss, nn.BCEWithLogitsLoss),
+}
 
 
 def targets_wanted(loss: lookup.Source) -> str:
-    """`classes`, `values`, `auto`, or `stored` for a loss whose needs are unknown."""
+    """`classes`, `values`, `binary`, `auto`, or `stored` for a loss whose needs are unknown."""
     if loss == "auto":
         return "auto"
     kind = _kind(lookup.resolve("loss", loss))
+    if kind in _BINARY_LOSSES:
+        return "binary"
     return "classes" if kind in _CLASS_LOSSES else "values" if kind in _VALUE_LOSSES else "stored"
 
 

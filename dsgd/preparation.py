@@ -10,11 +10,12 @@ from torch import nn
 
 from dsgd import lookup, randomness
 from dsgd.algorithms.build import build_algorithm, fitted
-from dsgd.catalog import GENERATED
+from dsgd.catalog import BUILT_IN, GENERATED
 from dsgd.control.checks import check_control
 from dsgd.control.pilot import pilot_steps
+from dsgd.data.batch_labels import noise_cannot_follow
 from dsgd.data.batches import InputFormat
-from dsgd.data.cache import DataCache
+from dsgd.data.cache import DataCache, Loaded
 from dsgd.data.examples import Examples
 from dsgd.data.lazy_batches import batches_of
 from dsgd.data.partition import split_among_workers
@@ -51,20 +52,18 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
 
     first = train.first_input
     shape = first.shape[1:] if isinstance(first, np.ndarray) and not train.is_ragged else None
-    if data.augment and not (loaded.images and shape):
-        raise InputError(
-            f"data.augment: {list(data.augment)} needs images of one size, and these inputs are "
-            "not. Remove it, or transform the items in a Dataset of your own."
-        )
+    _check_inputs(experiment, loaded, shape)
+    _check_examples_are_traceable(experiment, splits)
     build = partial(_build_module, experiment, shape, task.outputs)
     network = Network(build)
     with randomness.seeded(seed, Purpose.FORWARD):
-        if shape is None or (not loaded.images and _takes_token_ids(network, train, experiment)):
+        # A Dataset's square of integers may be either, and then the model decides.
+        is_image = loaded.images and (loaded.channel_axis or data.augment)
+        form = InputFormat(augment=data.augment, channel_axis=loaded.channel_axis)
+        if shape is None or (not is_image and _takes_token_ids(network, train, experiment)):
             form = InputFormat(token_ids=True)
         elif data.normalize and not data.collate:  # which would move padding off its value
-            form = InputFormat(normalization=loaded.normalization, augment=data.augment)
-        else:
-            form = InputFormat(augment=data.augment)
+            form = replace(form, normalization=loaded.normalization)
         experiment = _completed(experiment, splits)
         problem = Problem(
             experiment, splits, form, task, shards, pieces, network, objective, topology, algorithm
@@ -98,6 +97,49 @@ def implied(experiment: Experiment) -> Experiment:
             changes["data.partition"] = "contiguous"
         changes["data.normalize"] = False
     return experiment.override(changes) if changes else experiment
+
+
+def _check_inputs(experiment: Experiment, loaded: Loaded, shape: tuple[int, ...] | None) -> None:
+    augment, model = experiment.data.augment, experiment.model
+    if augment and not (loaded.images and shape):
+        raise InputError(
+            f"data.augment: {list(augment)} needs images of one size, and these inputs are "
+            "not. Remove it, or transform the items in a Dataset of your own."
+        )
+    if model.name not in BUILT_IN["model"] or model.name in GENERATED:
+        return
+    first = loaded.splits["train"].first_input
+    if not isinstance(first, np.ndarray):
+        found = f"a dict of {[*first]}" if isinstance(first, dict) else f"a tuple of {len(first)}"
+        raise InputError(
+            f"model: {model.name} takes one tensor, and an item's input is {found}. Leave out "
+            "extras such as an index, or set model to one of your own."
+        )
+    if shape and loaded.channel_axis != 1 and model.name not in ("linear", "mlp"):
+        way_out = "permute(2, 0, 1)" if loaded.channel_axis else "unsqueeze(0)"
+        raise InputError(
+            f"model: {model.name} needs [channels, height, width], and an item has shape "
+            f"{list(shape)}. In the Dataset, return image.{way_out} or a PIL image."
+        )
+
+
+def _check_examples_are_traceable(experiment: Experiment, splits: dict[str, Examples]) -> None:
+    """Some settings follow or replace one example within a batch."""
+    train, val, stability = splits["train"], splits["val"], experiment.stability
+    if train.is_lazy and train.inputs.reader.reorders:
+        if experiment.data.label_noise:
+            raise noise_cannot_follow()
+        if experiment.eval.example_losses:
+            raise InputError(
+                "eval.example_losses: data.collate sorts its batch, so a loss cannot be traced to "
+                "its example. Keep the order in data.collate."
+            )
+    is_replaced = stability.twins and stability.replacement == "held_out"
+    if is_replaced and not experiment.data.collate and train.input_shapes != val.input_shapes:
+        raise InputError(
+            f"stability.twins: a validation input of shape {val.input_shapes[0]} cannot replace a "
+            f"training input of {train.input_shapes[0]}. Give both sets one size."
+        )
 
 
 def _build_module(

@@ -34,7 +34,11 @@ def tried(problem: Problem) -> Problem:
     with network.stand_ins(noise=1e-3):
         frozen = {name: p.detach().clone() for name, p in network.frozen.items()}
         network.start_training()
-        _pass(problem, size, batch)
+        _pass(problem, problem.trial_batch(), size, batch)
+        train = problem.splits["train"]
+        if train.is_lazy and train.inputs.reader.names_training:
+            drawn = problem.batches("train").draw(np.arange(size)[None] % len(train), [0])
+            _pass(problem, drawn, size, "a batch collated for training")
         for name, parameter in network.frozen.items():
             if not torch.allclose(parameter, frozen[name], rtol=0, atol=0, equal_nan=True):
                 raise InputError(
@@ -43,7 +47,15 @@ def tried(problem: Problem) -> Problem:
                 )
         network.module.eval()
         other = size + 1 if size < 16 else 5
-        outputs, targets = _pass(problem, other, f"a batch of {other} in eval mode")
+        examples = problem.trial_batch(other)
+        outputs, targets = _pass(problem, examples, other, f"a batch of {other} in eval mode")
+        for name, part in problem.splits.items():
+            if not train.is_ragged and (shapes := part.input_shapes) != train.input_shapes:
+                examples = problem.batches(name).take(np.arange(2) % len(part))
+                given = (
+                    f"{name} inputs of shape {shapes[0]}, unlike train's {train.input_shapes[0]}"
+                )
+                _pass(problem, examples, 2, given)
     task, scoring = _scoring(problem.task, outputs, targets)
     return replace(problem, task=task, objective=replace(problem.objective, scoring=scoring))
 
@@ -66,8 +78,9 @@ def check_replayable(problem: Problem) -> None:
     """Runs that take turns in one module would share any state that cannot be put away."""
     if any(part.is_lazy and not part.inputs.reader.is_seedable for part in problem.splits.values()):
         raise InputError(
-            "data: the Dataset draws from a generator of its own, so twins or a pilot run would "
-            "not see the base run's examples. Draw from the global one of torch, numpy or random."
+            "data: the Dataset draws from a generator of its own, or counts its reads, so twins or "
+            "a pilot run would not see the base run's examples. Draw from the global generator of "
+            "torch, numpy or random."
         )
 
     def trace() -> tuple[bytes, list[int]]:
@@ -91,8 +104,10 @@ def same_losses(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return np.allclose(theirs, ours, rtol=1e-3, atol=1e-3 * np.abs(ours).mean(), equal_nan=True)
 
 
-def _pass(problem: Problem, size: int, batch: str) -> tuple[Tree, Tree]:
-    inputs, targets = problem.trial_batch(size)
+def _pass(
+    problem: Problem, examples: tuple[Tree, Tree], size: int, batch: str
+) -> tuple[Tree, Tree]:
+    inputs, targets = examples
     objective, classes = problem.objective, problem.task.outputs
     with blamed_on("model", batch), problem.autocast(CPU):
         outputs = problem.network(inputs)
@@ -111,6 +126,13 @@ def _pass(problem: Problem, size: int, batch: str) -> tuple[Tree, Tree]:
             )
         if _last_operation(outputs) == "Softmax" and not problem.network.module.training:
             log.warning("The model ends in a softmax, and cross_entropy applies a second one.")
+    elif (
+        objective.loss is losses.cross_entropy and classes == 2 and _is_multi_hot(outputs, targets)
+    ):
+        raise InputError(
+            f"loss: each example has {targets.shape[1]} targets of 0 or 1. If those are labels "
+            "that hold at once, set loss=torch.nn.functional:binary_cross_entropy_with_logits."
+        )
     with blamed_on("loss", "the model's output"), problem.autocast(CPU):
         values = objective.loss(outputs, targets, reduction="none")
         shape = [*values.shape]
@@ -148,6 +170,11 @@ def _scores_classes(outputs: Tree, targets: Tree) -> bool:
     except IndexError:
         return False
     return fits and not targets.is_floating_point()
+
+
+def _is_multi_hot(outputs: Tensor, targets: Tree) -> bool:
+    is_table = isinstance(targets, Tensor) and outputs.ndim == targets.ndim == 2
+    return is_table and not targets.is_floating_point()
 
 
 def _last_operation(outputs: Tensor) -> str:

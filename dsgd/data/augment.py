@@ -9,9 +9,18 @@ from torch import Tensor
 
 
 def augmented(
-    images: Tensor, kinds: Collection[str], bits: NDArray[np.uint64], black: Tensor | float
+    images: Tensor,
+    kinds: Collection[str],
+    bits: NDArray[np.uint64],
+    black: Tensor | float,
+    channel_axis: int | None = 1,
 ) -> Tensor:
     """Each image has 64 random `bits`. `black` is what a stored 0 has become."""
+    if channel_axis is None:
+        return augmented(images[:, None], kinds, bits, black)[:, 0]
+    if channel_axis != 1:
+        moved = augmented(images.movedim(channel_axis, 1), kinds, bits, black)
+        return moved.movedim(1, channel_axis).contiguous()
     count, channels, height, width = images.shape
 
     def drawn(shift: int, choices: int) -> Tensor:
@@ -22,7 +31,7 @@ def augmented(
     if "crop" in kinds:
         margin = max(1, round(min(height, width) / 8))  # 4 pixels at 28 and 32
         padded = images.new_empty(count, channels, height + 2 * margin, width + 2 * margin)
-        padded[:] = black
+        padded[:] = black.reshape(-1, 1, 1) if isinstance(black, Tensor) else black
         padded[..., margin:-margin, margin:-margin] = images
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
         every = torch.arange(count, device=images.device)

@@ -27,6 +27,7 @@ class InputFormat:
     """Integer inputs stay integers."""
     normalization: Normalization | None = None
     augment: tuple[str, ...] = ()
+    channel_axis: int | None = 1
 
 
 class Batches:
@@ -71,7 +72,8 @@ class Batches:
         """A training step's [workers, batch] examples, as one batch. A seed is a worker's."""
         inputs, targets = self._drawn(indices, seeds)
         if kinds := self._form.augment:
-            inputs = augmented(inputs, kinds, place_seeds(indices, seeds, BUILT_IN), self._black)
+            bits = place_seeds(indices, seeds, BUILT_IN)
+            inputs = augmented(inputs, kinds, bits, self._black, self._form.channel_axis)
         return inputs, targets
 
     def _drawn(self, indices: Indices, seeds: Sequence[int]) -> tuple[Tree, Tree]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dsgd import lookup
 from dsgd.catalog import GENERATED
+from dsgd.data.batch_labels import with_codes
 from dsgd.data.classes import balanced, class_labels, keep_classes, mislabelled
 from dsgd.data.examples import Corpus, Examples
 from dsgd.data.normalization import Normalization
@@ -26,6 +27,7 @@ class Loaded:
     splits: dict[str, Examples]
     task: Task
     images: bool
+    channel_axis: int | None
     solutions: np.ndarray | None = None
     clean: "Loaded | None" = None
     """The same before label noise."""
@@ -39,7 +41,7 @@ class Loaded:
     def normalization(self) -> Normalization:
         if self.clean:
             return self.clean.normalization
-        return Normalization.fit(self.splits["train"], self.images)
+        return Normalization.fit(self.splits["train"], self.images, self.channel_axis)
 
 
 class DataCache:
@@ -60,15 +62,21 @@ class DataCache:
             corpus, task = encode_targets(read_corpus(data, seed, repeats), wanted)
             if data.classes:
                 corpus, task = keep_classes(corpus, task, data.classes)
+            if wanted == "binary" and len(task.labels or []) == 2:
+                task = replace(task, outputs=1)
+            corpus = with_codes(corpus, task)
             held_out = {} if corpus.held_out is None else {"val": corpus.held_out}
             splits = {"train": corpus.train, **held_out}
-            return Loaded(splits, task, corpus.images, corpus.solutions)
+            return Loaded(splits, task, corpus.images, corpus.channel_axis, corpus.solutions)
 
         def divide() -> Loaded:
-            splits = split(Corpus(whole.splits["train"], whole.splits.get("val")), data, seed)
+            parts = whole.splits["train"], whole.splits.get("val")
+            splits = split(
+                Corpus(*parts, whole.images, channel_axis=whole.channel_axis), data, seed
+            )
             if data.per_class:
                 splits["train"] = balanced(splits["train"], whole.task, data.per_class, seed)
-            return Loaded(splits, whole.task, whole.images)
+            return Loaded(splits, whole.task, whole.images, whole.channel_axis)
 
         def mislabel() -> Loaded:
             train = mislabelled(clean.splits["train"], clean.task, data.label_noise, seed)

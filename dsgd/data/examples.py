@@ -36,6 +36,10 @@ class Examples:
         return self.is_lazy and self.inputs.reader.is_ragged
 
     @property
+    def input_shapes(self) -> list[list[int]]:
+        return [list(array.shape[1:]) for array in tree_leaves(self.first_input)]
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in tree_leaves((self.inputs, self.targets)))
 
@@ -50,11 +54,12 @@ class Corpus:
     train: Examples
     held_out: Examples | None
     images: bool = False
-    """The inputs are [examples, channels, height, width]."""
     class_names: list[Any] | None = None
     """The name of each class index, where the source has names."""
     solutions: NDArray[Any] | None = None
     """Of a generated problem, one for each repeat."""
+    channel_axis: int | None = 1
+    """Of a batch of images. Only a Dataset's may have it last, or have none."""
 
 
 def shared_tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -63,10 +68,23 @@ def shared_tensor(array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
+def looks_like_images(inputs: Tree) -> bool:
+    """Three dimensions may also be a sequence of vectors, so they must be bytes or square."""
+    if not isinstance(inputs, np.ndarray):
+        return False
+    if inputs.ndim == 3:
+        return inputs.dtype == np.uint8 or inputs.shape[1] == inputs.shape[2]
+    return inputs.ndim == 4
+
+
+def channel_axis_of(images: NDArray[Any]) -> int | None:
+    if images.ndim == 3:
+        return None
+    return 3 if images.shape[-1] <= 4 and images.shape[-1] < images.shape[1] else 1
+
+
 def channels_first(images: NDArray[Any]) -> NDArray[Any]:
     """Images stored with no channel axis, or with it last, as [examples, channels, h, w]."""
-    if images.ndim == 3:
+    if (axis := channel_axis_of(images)) is None:
         return images[:, None]
-    if images.shape[-1] <= 4 and images.shape[-1] < images.shape[1]:
-        return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
-    return images
+    return images if axis == 1 else np.ascontiguousarray(np.moveaxis(images, axis, 1))

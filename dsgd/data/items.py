@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_map
 
 from dsgd.errors import InputError
@@ -42,11 +43,38 @@ def as_pair(value: Any, key: str = "data") -> tuple[Tree, Tree]:
                 target = inputs.pop(name)
                 return inputs if len(inputs) > 1 else inputs.popitem()[1], target
     found = f"a dict of {[*value]}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+    if isinstance(value, tuple | list):
+        found += f" of {len(value)}. Leave out extras such as an index, and group several inputs "
+        found += "as ((x1, x2), y)"
     raise InputError(
         f"{key}: expected (input, target) pairs, or dicts of inputs and one of the keys "
         f"{', '.join(TARGET_KEYS)}, and got {found}. Return those, from the Dataset or from a "
         "function that data.collate names."
     )
+
+
+def as_batch(collated: Any) -> tuple[Tree, Tree]:
+    """What a collate function returned, as new tensors."""
+
+    def copied(leaf: Any) -> Tensor:
+        if isinstance(leaf, PackedSequence):
+            raise InputError(
+                "data.collate: it returns a PackedSequence. Return ((padded, lengths), targets), "
+                "and call pack_padded_sequence in the model."
+            )
+        return as_tensor(leaf, "data.collate").clone()
+
+    pair = as_pair(collated, "data.collate")
+    inputs, targets = (
+        part if role and is_text(part) else tree_map(copied, part, is_leaf=_is_packed)
+        for role, part in enumerate(pair)
+    )
+    return inputs, targets
+
+
+def is_text(targets: Tree) -> bool:
+    """Names of classes stay in an array until they are numbered, since no tensor holds them."""
+    return isinstance(targets, np.ndarray) and targets.dtype.kind == "U"
 
 
 def as_tensor(leaf: Any, key: str = "data") -> Tensor:
@@ -68,7 +96,9 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
 
 
-def as_array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor | np.ndarray) -> np.ndarray:
+    if isinstance(tensor, np.ndarray):
+        return tensor
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
@@ -88,6 +118,10 @@ def target_fill(target: Tensor) -> int:
     return 0 if target.is_floating_point() else IGNORED_TOKEN
 
 
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, PackedSequence)
+
+
 def _plain(tree: Any) -> Any:
     """Any mapping as a dict, and a list of numbers as one array rather than many leaves."""
     if isinstance(tree, Tensor):  # the usual case, and the check for a mapping is slow
@@ -103,12 +137,13 @@ def _plain(tree: Any) -> Any:
 
 
 def _collated(items: Sequence[Any], *joins: Callable[..., Tensor]) -> tuple[Tree, Tree]:
-    parts = zip(*map(as_pair, items), strict=True)
-    inputs, targets = (
-        tree_map(join, *part) if isinstance(part[0], dict | list | tuple) else join(*part)
-        for join, part in zip(joins, parts, strict=True)
-    )
-    return inputs, targets
+    inputs, targets = zip(*map(as_pair, items), strict=True)
+
+    def joined(join: Callable[..., Tensor], part: Sequence[Any]) -> Tree:
+        return tree_map(join, *part) if isinstance(part[0], dict | list | tuple) else join(*part)
+
+    are_names = all(isinstance(target, str) for target in targets)
+    return joined(joins[0], inputs), np.array(targets) if are_names else joined(joins[1], targets)
 
 
 def _stacked(*leaves: Any) -> Tensor:

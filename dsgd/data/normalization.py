@@ -25,10 +25,10 @@ class Normalization:
     std: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, examples: Examples, images: bool) -> "Normalization":
+    def fit(cls, examples: Examples, images: bool, channel_axis: int | None) -> "Normalization":
         """For each channel of images, for all bytes together, and otherwise for each feature."""
         first = examples.first_input
-        kept = 1 if images else None if first.dtype == np.uint8 else first.ndim - 1
+        kept = channel_axis if images else None if first.dtype == np.uint8 else first.ndim - 1
         axes = [axis for axis in range(first.ndim) if axis != kept or axis == 0]
         count = 0
         for chunk in map(shared_tensor, _chunks(examples)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsgd.data.examples import Corpus, Examples, channels_first
+from dsgd.data.examples import Corpus, Examples, channels_first, looks_like_images
 from dsgd.errors import InputError
 from dsgd.settings import rules
 
@@ -30,7 +30,7 @@ def read_npz(path: Path, images: bool | None = None) -> Corpus:
     parts = [_pair(path, arrays, part) for part in ["train", *held_out]]
     images = rules.optional(rules.FLAG).apply("data.args.images", images)
     if images is None:
-        images = _looks_like_images(parts[0].inputs)
+        images = looks_like_images(parts[0].inputs)
     if images:
         if any(part.inputs.ndim not in (3, 4) for part in parts):
             raise InputError(f"data: the inputs in {path} need 3 or 4 dimensions to be images.")
@@ -68,10 +68,3 @@ def _pair(path: Path, arrays: dict[str, NDArray[Any]], part: str) -> Examples:
     if inputs.dtype.kind not in "biuf":
         raise InputError(f"data: x_{part} must hold real numbers, and holds {inputs.dtype}.")
     return Examples(inputs[:, None] if inputs.ndim == 1 else inputs, targets)
-
-
-def _looks_like_images(inputs: NDArray[Any]) -> bool:
-    """Three dimensions may also be a sequence of vectors, so they must be bytes or square."""
-    if inputs.ndim == 3:
-        return inputs.dtype == np.uint8 or inputs.shape[1] == inputs.shape[2]
-    return inputs.ndim == 4

@@ -12,7 +12,9 @@ from dsgd.catalog import GENERATED
 from dsgd.data.datasets import read_datasets
 from dsgd.data.examples import Corpus, Examples
 from dsgd.data.folders import ImageFolders, read_folder
+from dsgd.data.forms import check_alike
 from dsgd.data.npz import read_npz
+from dsgd.data.validation import unaugmented
 from dsgd.errors import InputError
 from dsgd.randomness import Purpose
 from dsgd.settings import DataSettings
@@ -44,10 +46,11 @@ def read_corpus(settings: DataSettings, seed: int, repeats: int = 1) -> Corpus:
             log.info("data.lazy has no effect: only Datasets and image folders can be lazy.")
     elif isinstance(returned, ImageFolders):
         corpus = read_datasets((returned.train, returned.held_out), settings, seed)
-        corpus = replace(corpus, class_names=returned.classes)
+        corpus = replace(corpus, class_names=returned.classes, channel_axis=1)
     else:
         corpus = read_datasets(returned, settings, seed)
-    _check(corpus, same_shapes=not settings.collate)
+    _check_finite(corpus)
+    check_alike(corpus)
     return corpus
 
 
@@ -66,7 +69,7 @@ def split(corpus: Corpus, settings: DataSettings, seed: int) -> dict[str, Exampl
                 f"data.val_fraction: {fraction} of {len(train)} examples leaves one side empty."
             )
         order = randomness.permutation(seed, Purpose.VALIDATION_SPLIT, len(train))
-        others = {"val": train.subset(np.sort(order[:count]))}
+        others = {"val": unaugmented(train.subset(np.sort(order[:count])), corpus)}
         if corpus.held_out is not None:
             others["test"] = corpus.held_out
         train = train.subset(np.sort(order[count:]))
@@ -81,12 +84,10 @@ def split(corpus: Corpus, settings: DataSettings, seed: int) -> dict[str, Exampl
     return {"train": train} | others
 
 
-def _check(corpus: Corpus, same_shapes: bool) -> None:
-    shapes = []
+def _check_finite(corpus: Corpus) -> None:
     for name, examples in (("training", corpus.train), ("held-out", corpus.held_out)):
         if examples is None:
             continue
-        shapes.append([list(array.shape[1:]) for array in tree_leaves(examples.first_input)])
         for role, tree in (("inputs", examples.inputs), ("targets", examples.targets)):
             for array in tree_leaves(tree):
                 is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
@@ -95,7 +96,3 @@ def _check(corpus: Corpus, same_shapes: bool) -> None:
                     raise InputError(
                         f"data: the {name} {role} hold NaN or infinity, first at index {row}."
                     )
-    if same_shapes and shapes[0] != shapes[-1]:
-        raise InputError(
-            f"data: a training input has shape {shapes[0][0]} and a held-out one {shapes[-1][0]}."
-        )

@@ -25,7 +25,11 @@ class Task:
 
 
 def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
-    """`wanted` is what the loss needs: `classes`, `values`, `auto` or `stored`."""
+    """`wanted` is what the loss needs: `classes`, `values`, `binary`, `auto` or `stored`."""
+    if wanted == "binary":  # several bits are labels that hold at once, and not classes
+        first = corpus.train.targets
+        first = first.first if isinstance(first, Lazy) else first
+        wanted = "values" if isinstance(first, np.ndarray) and first[0].size > 1 else "stored"
     if isinstance(corpus.train.targets, Lazy):
         parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
         return corpus, _unread_task(parts, wanted)

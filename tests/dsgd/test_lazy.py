@@ -240,10 +240,11 @@ def test_padding_changes_neither_the_loss_nor_a_metric():
 def test_a_collate_function_gets_one_workers_items_and_seeded_draws():
     sizes = []
 
-    def mixup(items):
+    def mixup(items, training):
         sizes.append(len(items))
         x = torch.tensor(np.array([image for image, _ in items])) / 255
         y, share = one_hot(torch.tensor([label - 5 for _, label in items]), 3), torch.rand(())
+        share = share if training else 1.0
         return tuple(share * own + (1 - share) * own.flip(0) for own in (x, y))
 
     settings = {"data": {"name": pictures, "collate": mixup}, "loss": "cross_entropy"}
