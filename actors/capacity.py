@@ -18,9 +18,10 @@ from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
 from ray._private.state import available_resources_per_node
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
-from actors.embedded import is_embedded
+from actors.embedded import is_embedded, this_machine
 from actors.layout import Layout, Node, amount, least_layout
 from dsgd.errors import ClusterError, InputError
+from dsgd.memory import gpu_bytes
 from dsgd.settings import ClusterSettings, Experiment
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,20 @@ def nodes(*, free: bool = False) -> list[Node]:
     """The connected cluster's nodes, with all their resources or those not in use."""
     alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     held = available_resources_per_node() if free else alive
-    return [_node(held.get(node_id, {})) for node_id in sorted(alive)]
+    found = [_node(held.get(node_id, {})) for node_id in sorted(alive)]
+    if not is_embedded():
+        return found
+    # Ray counts only the memory that was free as it started, after the data was read.
+    (own,) = unstarted().present
+    return [
+        replace(node, other_bytes=own.ram_bytes - node.memory_bytes, gpu_bytes=own.gpu_bytes)
+        for node in found
+    ]
+
+
+def unstarted() -> Capacity:
+    """What an embedded cluster would have."""
+    return Capacity([replace(this_machine(), gpu_bytes=gpu_bytes())])
 
 
 def described(some: Sequence[Node]) -> str:
@@ -169,4 +183,5 @@ def from_cluster_file(config: Mapping[str, Any], present: list[Node]) -> Capacit
 
 def _node(resources: Mapping[str, float]) -> Node:
     cpus, gpus = resources.get("CPU", 0), int(resources.get("GPU", 0))
-    return Node(cpus, gpus, resources.get("memory", math.inf))
+    store = resources.get("object_store_memory", 0)
+    return Node(cpus, gpus, resources.get("memory", math.inf), store)

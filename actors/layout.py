@@ -22,6 +22,15 @@ class Node:
     cpus: float
     gpus: int = 0
     memory_bytes: float = math.inf
+    """Ray's resource of that name."""
+    other_bytes: float = 0
+    """The rest of its memory, which Ray sets aside for the object store."""
+    gpu_bytes: float = math.inf
+    """Of one GPU. Ray does not report it."""
+
+    @property
+    def ram_bytes(self) -> float:
+        return self.memory_bytes + self.other_bytes
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Layout:
     cpus: float
     """For each actor; a fraction if they share cores."""
     gpus: float = 0
+    memory_bytes: int = 0
+    """Reserved only where a node could not hold all the actors that its cores would."""
 
     @property
     def threads(self) -> int:
@@ -38,16 +49,19 @@ class Layout:
     @property
     def bundles(self) -> list[dict[str, float]]:
         """Of a placement group."""
-        return [{k: v for k, v in {"CPU": self.cpus, "GPU": self.gpus}.items() if v}] * self.actors
+        each = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory_bytes}
+        return [{name: size for name, size in each.items() if size}] * self.actors
 
     def room(self, nodes: Sequence[Node]) -> int:
         """How many such actors the nodes hold. A share of a GPU never spans two."""
 
         def held(have: float, each: float) -> float:
-            return int(have / each + 1e-9) if each else math.inf
+            return int(have / each + 1e-9) if each and have < math.inf else math.inf
 
         on_gpus = [n.gpus * held(1, self.gpus) if self.gpus else math.inf for n in nodes]
-        return int(sum(map(min, (held(node.cpus, self.cpus) for node in nodes), on_gpus)))
+        on_cores = [held(node.cpus, self.cpus) for node in nodes]
+        in_memory = [held(node.memory_bytes, self.memory_bytes) for node in nodes]
+        return int(sum(map(min, on_cores, on_gpus, in_memory)))
 
     def __str__(self) -> str:
         held = amount(self.gpus, "GPU") if self.gpus else amount(self.cpus, "core")
@@ -89,7 +103,7 @@ def plan_layout(problem: Problem, nodes: Sequence[Node], gpus: bool) -> Layout |
         compute = held * core_seconds / min(layout.cpus, USEFUL_THREADS)
         return compute + 2 * round_seconds(problem, layout)  # a clear gain, or none is tried
 
-    layouts = (_sized(experiment.cluster, nodes, False, count) for count in range(1, slots + 1))
+    layouts = (sized(experiment.cluster, nodes, False, count) for count in range(1, slots + 1))
     return min(layouts, key=step_seconds)
 
 
@@ -105,7 +119,7 @@ def divide(
     actors = least.actors
     if gpus and settings.actors == "auto" and (runs == 1 or least.gpus == 1):
         actors = min(experiment.workers, max(1, least.room(nodes) // runs))
-    layout = replace(_sized(settings, nodes, gpus, actors * runs), actors=actors)
+    layout = replace(sized(settings, nodes, gpus, actors * runs), actors=actors)
     return layout if layout.room(nodes) >= actors else None
 
 
@@ -116,7 +130,7 @@ def round_seconds(problem: Problem, layout: Layout) -> float:
     return ROUND_SECONDS + 2 * row_bytes(problem) / LINK_BYTES_PER_SECOND
 
 
-def _sized(settings: ClusterSettings, nodes: Sequence[Node], gpus: bool, actors: int) -> Layout:
+def sized(settings: ClusterSettings, nodes: Sequence[Node], gpus: bool, actors: int) -> Layout:
     """The largest equal shares for that many actors, where the settings do not fix them."""
     cpus, share = settings.cpus_per_actor, settings.gpus_per_actor
     if not gpus:

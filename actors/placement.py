@@ -9,8 +9,12 @@ from functools import partial
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from actors import capacity
+from actors.capacity import Capacity
+from actors.cluster import find_cluster
 from actors.layout import Layout, plan_layout
+from actors.spreading import Spreading
 from dsgd.errors import ClusterError
+from dsgd.memory import footprint
 from dsgd.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -19,17 +23,39 @@ PATIENCE_SECONDS = 3.0
 """How long one plan may take to be placed, before one is made from what is free."""
 
 
+def planned(problem: Problem, cluster: Capacity) -> Layout:
+    """On the idle cluster. Raises `InputError` if its cores, GPUs or memory can never do."""
+    experiment = problem.experiment
+    layout = cluster.required(experiment, partial(plan_layout, problem))
+    return Spreading(footprint(problem), experiment.cluster).required(layout, cluster)
+
+
+def check_before_start(problem: Problem) -> None:
+    """Refuse what an embedded cluster could not hold, without the wait for Ray to start."""
+    if not find_cluster(problem.experiment.cluster.address):
+        planned(problem, capacity.unstarted())
+
+
 @contextmanager
 def reserved(problem: Problem, *, release: bool = True) -> Iterator[tuple[Layout, PlacementGroup]]:
     """One bundle for each actor: on the whole cluster if it is idle, else on what is free."""
     experiment, plan = problem.experiment, partial(plan_layout, problem)
-    cluster = capacity.settled(experiment, lambda found: found.layout(experiment, plan))
-    layout, waiting = cluster.required(experiment, plan), Waiting(experiment.cluster.wait_seconds)
+    spreading = Spreading(footprint(problem), experiment.cluster)
+
+    def fits(found: Capacity) -> Layout | None:
+        layout = found.layout(experiment, plan)
+        return layout and spreading.within(layout, found)
+
+    cluster = capacity.settled(experiment, fits)
+    layout = spreading.required(cluster.required(experiment, plan), cluster)
+    waiting = Waiting(experiment.cluster.wait_seconds)
     grows = layout.room(cluster.present) < layout.actors
     group, placed = placement_group(layout.bundles, "PACK"), False
     try:
         while not (placed := group.wait(PATIENCE_SECONDS)):  # a pending group drives an autoscaler
-            smaller = None if grows else plan(capacity.nodes(free=True), layout.gpus > 0)
+            free = [] if grows else capacity.nodes(free=True)
+            smaller = plan(free, layout.gpus > 0)
+            smaller = smaller and spreading.over(smaller, free)
             if smaller in (None, layout):
                 waiting.note(layout)
             else:

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 
 from actors import capacity, cluster
 from actors.capacity import Capacity
-from actors.embedded import this_machine
-from actors.layout import Layout, plan_layout, round_seconds
+from actors.layout import Layout, round_seconds
+from actors.placement import planned
 from dsgd import Experiment, cost, memory
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
@@ -38,17 +37,19 @@ def estimate(experiment: Experiment, local: bool) -> Estimate:
     check_devices(experiment, on_ray=not local)
     problem = prepare(experiment)
     if local:
+        memory.check_fits(problem)
         device = choose_device(experiment.device)
         layout = Layout(1, torch.get_num_threads(), gpus=int(device.type == "cuda"))
         actors, text = 0, local_layout(device)
     else:
-        layout = surveyed(experiment).required(experiment, partial(plan_layout, problem))
+        layout = planned(problem, surveyed(experiment))
         actors, text = layout.actors, str(layout)
     waiting, budget = memory.waiting_bytes(problem), int(memory.shelf_budget(problem))
     if local or not cluster.find_cluster(experiment.cluster.address):  # other disks are unknown
         Shelf(budget, experiment.stability.folder).check_room(waiting)
     kept = min(waiting, budget)
-    total = memory.state_bytes(problem) + kept + (actors + 1) * memory.PROCESS_BYTES
+    total = int(memory.footprint(problem).total_bytes(layout.actors))
+    total += kept * (experiment.stability.memory_gb == "auto") + memory.PROCESS_BYTES * (not local)
     return Estimate(problem, actors, text, seconds(problem, layout), total, waiting - kept)
 
 
@@ -57,7 +58,7 @@ def surveyed(experiment: Experiment) -> Capacity:
     if address := cluster.find_cluster(experiment.cluster.address):
         with cluster.connected(address):
             return capacity.survey(experiment.cluster)
-    return Capacity([this_machine()])
+    return capacity.unstarted()
 
 
 def seconds(problem: Problem, layout: Layout) -> float | None:

@@ -1,17 +1,31 @@
 """How a sweep's trials divide the cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from actors.capacity import Capacity, settled
 from actors.layout import Layout, divide, least_layout
+from actors.spreading import Spreading
 from dsgd import Experiment, memory
+from dsgd.footprint import Footprint
 from dsgd.problem import Problem
 from tune_spaces.points import Point, blamed_on_point
 
 MAX_PENDING = 200
 """Trials that ask at once for room from an autoscaler whose limits are unknown."""
+
+
+@dataclass
+class Needs:
+    """The largest need of memory among the trials that get one layout."""
+
+    largest: dict[tuple[Any, ...], Footprint] = field(default_factory=dict)
+
+    def add(self, problem: Problem) -> None:
+        need, key = memory.footprint(problem), _request(problem.experiment)
+        self.largest[key] = max(need, self.largest.get(key, need), key=Footprint.total_bytes)
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,7 @@ class Division:
     """The most trials that the search can keep busy."""
     state_bytes: int
     """Of the largest trial, without its data."""
+    needs: Needs = field(default_factory=Needs)
 
     def at_once(self, experiment: Experiment) -> int:
         if isinstance(self.wanted, int):
@@ -38,7 +53,10 @@ class Division:
     def layout(self, experiment: Experiment) -> Layout:
         """Raises `InputError` if the trial can never be placed."""
         runs = self.at_once(experiment)
-        return self.capacity.required(experiment, partial(divide, experiment, runs=runs), runs)
+        layout = self.capacity.required(experiment, partial(divide, experiment, runs=runs), runs)
+        if need := self.needs.largest.get(_request(experiment)):
+            return Spreading(need, experiment.cluster, runs).required(layout, self.capacity)
+        return layout
 
     def plan(self, points: Sequence[Point]) -> tuple[int, list[Layout]]:
         """The most trials at once, and the layouts that they have."""
@@ -65,4 +83,8 @@ def settled_capacity(points: Sequence[Point]) -> Capacity:
 
 def _requests(points: Sequence[Point]) -> list[Point]:
     """One point for each thing that is asked of the cluster."""
-    return list({(p.experiment.cluster, p.experiment.device): p for p in points}.values())
+    return list({_request(point.experiment): point for point in points}.values())
+
+
+def _request(experiment: Experiment) -> tuple[Any, ...]:
+    return experiment.cluster, experiment.device, experiment.workers

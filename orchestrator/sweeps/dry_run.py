@@ -9,7 +9,7 @@ from dsgd.data.cache import DataCache
 from orchestrator import dry_run
 from orchestrator.session import check_devices
 from orchestrator.sweeps.checks import checked_problems, said_once
-from orchestrator.sweeps.division import Division
+from orchestrator.sweeps.division import Division, Needs
 from orchestrator.sweeps.table import headline
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point
@@ -31,11 +31,12 @@ class Plan:
 def estimate(space: SearchSpace, points: Sequence[Point]) -> Plan:
     check_devices(points[0].experiment, on_ray=True)
     search, cache = search_of(space, points), DataCache()
-    largest = max(
-        memory.own_bytes(problem) for problem, _ in checked_problems(space, points, cache)
-    )
+    largest, needs = 0, Needs()
+    for problem, _ in checked_problems(space, points, cache):
+        largest = max(largest, memory.own_bytes(problem))
+        needs.add(problem)
     cluster = dry_run.surveyed(points[0].experiment)
-    division = Division(cluster, space.concurrent_trials, search.at_once, largest)
+    division = Division(cluster, space.concurrent_trials, search.at_once, largest, needs)
     (at_once, layouts), times, peaks = division.plan(points), [], []
     for problem, alike in checked_problems(space, points, cache):
         problem, runs = division.sharing(problem), division.at_once(problem.experiment)
