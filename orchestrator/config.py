@@ -1,31 +1,29 @@
 """Experiments from YAML files and `key=value` overrides, and back to YAML."""
 
-import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from dsgd import Experiment, InputError, lookup
 from dsgd.errors import suggest
 from dsgd.settings.experiment import KEYS, merged
 from dsgd.settings.section import Section
+from orchestrator.references import escaped, resolved
+from orchestrator.yaml_text import MAX_DEPTH, TOO_DEEP, parse_yaml, read_yaml, write_yaml
 from tune_spaces import SHIPPED, SearchSpace
 from tune_spaces.dimensions import KINDS
 from tune_spaces.overrides import overridden
+
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Experiment:
     """From a command's arguments: YAML files, then overrides, each winning over the last."""
     files, overrides = _layers(arguments)
-    return Experiment.from_dict(_resolved(merged(*files, *overrides, *map(_escaped, more))))
+    return Experiment.from_dict(resolved(merged(*files, *overrides, *map(escaped, more))))
 
 
 def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> SearchSpace:
@@ -40,16 +38,16 @@ def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> Se
             f"{source}: there is no such search space.{suggest(str(source), SHIPPED)} "
             f"Name a YAML file, or one of {', '.join(SHIPPED)}."
         )
-    return with_arguments(SearchSpace.coerce(_resolved(_read(path))), arguments)
+    return with_arguments(SearchSpace.coerce(resolved(_read(path))), arguments)
 
 
 def with_arguments(space: SearchSpace, arguments: Sequence[str]) -> SearchSpace:
     """Files go to the space's base, and then the overrides apply."""
     files, overrides = _layers(arguments)
-    base = merged(space.base, _resolved(merged(*files)))
+    base = merged(space.base, resolved(merged(*files)))
     base.pop("name", None)  # that of a run
     changes = {key: value for layer in overrides for key, value in layer.items()}
-    return overridden(replace(space, base=base), _resolved(changes))
+    return overridden(replace(space, base=base), resolved(changes))
 
 
 def as_plain(settings: Section) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def as_plain(settings: Section) -> dict[str, Any]:
 
 
 def as_yaml(settings: Section) -> str:
-    return OmegaConf.to_yaml(_escaped(as_plain(settings)))
+    return write_yaml(escaped(as_plain(settings)))
 
 
 def _layers(arguments: Sequence[str]) -> tuple[list[Mapping[str, Any]], list[Mapping[str, Any]]]:
@@ -66,34 +64,18 @@ def _layers(arguments: Sequence[str]) -> tuple[list[Mapping[str, Any]], list[Map
     files = [
         word
         for word in arguments
-        if "=" not in word or (word.endswith((".yaml", ".yml")) and Path(word).is_file())
+        if "=" not in word or (word.endswith(SUFFIXES) and lookup.absolute(word).is_file())
     ]
     overrides = [_override(word) for word in arguments if word not in files]
     return [_read(lookup.absolute(file)) for file in files], overrides
 
 
-def _resolved(settings: Mapping[str, Any]) -> Any:
-    with _parsing("${...}"):
-        return OmegaConf.to_container(OmegaConf.create(dict(settings)), resolve=True)
-
-
-def _escaped(value: Any) -> Any:
-    """Keep `${...}` in users' text from being read back as an interpolation."""
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-
 def _read(path: Path) -> Mapping[str, Any]:
     if not path.is_file():
-        hint = "" if path.suffix in (".yaml", ".yml") else " Write settings as key=value."
+        hint = "" if path.suffix in SUFFIXES else " Write settings as key=value."
         raise InputError(f"{path}: there is no such config file.{hint}")
-    with _parsing(str(path)):
-        stored = path.read_bytes()  # given bytes, YAML finds the encoding
-        _refuse_ambiguous_numbers(stored)
-        content: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(stored)))
+    if (content := read_yaml(path)) is None:
+        return {}
     if not isinstance(content, dict) or any(re.search("[=:]", str(key)) for key in content):
         raise InputError(f"{path}: expected lines of `key: value`, with a space after the colon.")
     return content
@@ -101,34 +83,13 @@ def _read(path: Path) -> Mapping[str, Any]:
 
 def _override(word: str) -> Mapping[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
+    if key.count(".") >= MAX_DEPTH:
+        raise InputError(f"{key[:80]}: {TOO_DEEP}.")
     text = re.sub(rf"^{{({'|'.join(KINDS)}):\[", r"{\1: [", text)  # a shell makes the space costly
     rule = KEYS.get(key) or KEYS.get(f"{key}.name")
     verbatim = key.startswith("tracking.tags.") or (rule and rule.is_text)
     if verbatim and not text.startswith("{"):
-        return {key: _escaped(text)}
+        return {key: escaped(text)}
     if text.startswith("[") and "]" not in text:
         raise InputError(f"{key}: the list does not end. Write it without spaces, or quote it.")
-    with _parsing(key):
-        _refuse_ambiguous_numbers(text)
-        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
-    return {key: parsed["value"]}
-
-
-def _refuse_ambiguous_numbers(text: str | bytes) -> None:
-    """YAML reads 010 as 8, and 1:30 as 90."""
-    for token in yaml.scan(text):
-        if getattr(token, "plain", False) and re.fullmatch(r"-?0\d+|\d+(:[0-5]?\d)+", token.value):
-            problem = f"{token.value} is ambiguous; write a plain number, or put text in quotes"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
-
-
-@contextmanager
-def _parsing(where: str) -> Iterator[None]:
-    try:
-        yield
-    except yaml.MarkedYAMLError as error:
-        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise InputError(f"{where}: not valid YAML{line}: {error.problem}.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{where}: cannot be read as YAML settings: {reason}.") from error
+    return {key: parse_yaml(text, key)}

@@ -21,6 +21,8 @@ ELSEWHERE = {"grid_search": "grid", "values": "grid", "min": "uniform", "max": "
 """Other tools' words for them."""
 MAPPINGS = {key for key, field in Experiment.leaves() if isinstance(field.default_factory(), dict)}
 """Settings such as model.args, whose own entries may have any name."""
+MAX_KEYS = 100
+MAX_LISTED = 10_000
 FEW = 64
 """Up to this many whole numbers are all checked, and of more only the ends."""
 
@@ -49,8 +51,8 @@ class Dimension:
     @property
     def corners(self) -> tuple[Any, ...]:
         """The values to check, for a search that may choose any."""
-        if self.kind == "randint" and len(every := range(*self.values)) <= FEW:
-            return tuple(every)
+        if self.kind == "randint" and self.size <= FEW:
+            return tuple(range(*self.values))
         return self.values if self.is_list else self.ends
 
     def at(self, share: float) -> Any:
@@ -122,6 +124,8 @@ def read_dimensions(space: Any) -> dict[str, Dimension]:
     for key, dimension in _dimensions(space or {}, ""):
         if found.setdefault(key, dimension) is not dimension:
             raise InputError(f"space.{key}: it is listed twice, in two spellings. Keep one.")
+        if len(found) > MAX_KEYS:
+            raise InputError(f"space: it varies more than {MAX_KEYS} keys. Fix some under base.")
     return found
 
 
@@ -174,9 +178,11 @@ def _dimension(key: str, spec: Any) -> Dimension:
     values = values.tolist() if hasattr(values, "tolist") else values
     if not isinstance(values, list | tuple | range) or not values:
         raise InputError(f"space.{key}: {kind} takes a list like [a, b], got {values!r}.")
+    if values[MAX_LISTED:]:
+        raise InputError(f"space.{key}: it lists more than {MAX_LISTED:,} values. Use a range.")
     if kind in RANGES:
         whole = kind == "randint"
-        numbers = all(is_number(v) and math.isfinite(v) and not (whole and v % 1) for v in values)
+        numbers = all(is_number(v) and abs(v) < 1e300 and not (whole and v % 1) for v in values)
         least = 0 if kind == "loguniform" else -math.inf
         if len(values) != 2 or not numbers or not least < values[0] < values[1]:
             raise InputError(

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice, product, zip_longest
+from itertools import cycle, islice, product, zip_longest
 from typing import Any
 
 from dsgd import lookup
@@ -14,7 +14,7 @@ from dsgd.errors import InputError
 from dsgd.settings import Experiment
 from dsgd.settings.experiment import merged
 from tune_spaces.dimensions import Dimension, short_keys, shown
-from tune_spaces.space import DEFAULT_SAMPLES, MAX_TRIALS, SearchSpace
+from tune_spaces.space import DEFAULT_SAMPLES, MAX_RUNS, MAX_TRIALS, SearchSpace
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +63,7 @@ def _listed_points(space: SearchSpace) -> list[Point]:
     arms = [_drawn(space, name, arm.space) for name, arm in space.arms.items()]
     turns = (found for turn in zip_longest(*arms) for found in turn if found)
     chosen = list(islice(turns, min(space.max_trials or MAX_TRIALS + 1, MAX_TRIALS + 1)))
-    if len(chosen) > MAX_TRIALS:
-        raise InputError(
-            f"space: it has more than {MAX_TRIALS:,} points. Use fewer values, or set max_trials."
-        )
+    _check_count(space, len(chosen))
     kinds = {d.kind for arm in space.arms.values() for d in arm.space.values()}
     if space.samples != DEFAULT_SAMPLES and (kinds <= {"grid"} or space.search == "grid"):
         log.info("Nothing is drawn at random, so samples has no effect.")
@@ -77,18 +74,32 @@ def _listed_points(space: SearchSpace) -> list[Point]:
 
 def _corner_points(space: SearchSpace) -> list[Point]:
     """Each combination of listed values and ends of ranges, for a search that may go anywhere."""
+    _check_count(space, min(space.samples * len(space.arms), space.max_trials or math.inf))
     points = []
     for name, arm in space.arms.items():
         corners = [dimension.corners for dimension in arm.space.values()]
         combinations: Iterable[tuple[Any, ...]] = product(*corners)
-        if math.prod(map(len, corners)) > MAX_TRIALS:  # then each value, beside random others
+        most = max([MAX_TRIALS // len(space.arms), *map(len, corners)])
+        if math.prod(map(len, corners)) > most:  # then each value, beside random others
             rng = random.Random(0)
-            columns = [rng.sample(own * MAX_TRIALS, MAX_TRIALS) for own in corners]
+            columns = [rng.sample(list(islice(cycle(own), most)), most) for own in corners]
             combinations = zip(*columns, strict=True)
         points += [
             point_at(space, name, dict(zip(arm.space, c, strict=True))) for c in combinations
         ]
     return points
+
+
+def _check_count(space: SearchSpace, trials: float) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(
+            f"space: it has more than {MAX_TRIALS:,} points. Use fewer values, or set max_trials."
+        )
+    if trials * (seeds := len(space.trial_seeds)) > MAX_RUNS:
+        raise InputError(
+            f"seeds: {trials:,} trials with {seeds:,} seeds each are more than {MAX_RUNS:,} runs. "
+            "Use fewer seeds, or set max_trials."
+        )
 
 
 def labelled(params: Mapping[str, Any]) -> str:
@@ -125,12 +136,12 @@ def _drawn(
     seen = set()
     for sample in range(space.samples if draws else 1):
         drawn = {key: values[sample] for key, values in draws.items()}
+        if (identity := lookup.identity(drawn)) in seen:  # a repeat adds nothing
+            continue
+        seen.add(identity)
         for combination in product(*(full[key].values for key in order)):
             chosen = drawn | dict(zip(order, combination, strict=True))
-            values = {key: chosen[key] for key in dimensions}
-            if (identity := lookup.identity(values)) not in seen:  # a repeat adds nothing
-                seen.add(identity)
-                yield variant, values
+            yield variant, {key: chosen[key] for key in dimensions}
 
 
 def _draws(dimension: Dimension, key: str, space: SearchSpace) -> list[Any]:

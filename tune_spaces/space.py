@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from dsgd.errors import InputError, suggest
@@ -22,6 +23,7 @@ from tune_spaces.variants import (
 
 MAX_TRIALS = 10_000
 MAX_SEEDS = 1_000
+MAX_RUNS = 100_000
 DEFAULT_SAMPLES = 10
 SHARED_KEYS = (
     *("name", "seed", "tracking.experiment"),
@@ -39,7 +41,7 @@ OTHER_TOOLS = {
 
 
 def _seeds(value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple | range) or not 0 < len(value) <= MAX_SEEDS:
+    if not isinstance(value, list | tuple | range) or not value or value[MAX_SEEDS:]:
         raise rules.Mismatch  # a lone 3 could mean seed 3, or three seeds
     seeds = tuple(map(rules.SEED.clean, value))
     if len(set(seeds)) < len(seeds):
@@ -149,7 +151,7 @@ class SearchSpace(Section):
                     "List the values, or use search=random."
                 )
 
-    @property
+    @cached_property
     def arms(self) -> dict[str | None, Variant]:
         """Each variant with its whole space. What a variant sets, it does not vary."""
         arms: dict[str | None, Variant] = {}
@@ -163,7 +165,7 @@ class SearchSpace(Section):
         """Those that vary, in any variant."""
         return list(dict.fromkeys(key for arm in self.arms.values() for key in arm.space))
 
-    @property
+    @cached_property
     def compared(self) -> tuple[str, ...]:
         if self.compare is not None:
             full = {word: key for key, word in short_keys(self.keys).items()}

@@ -11,6 +11,8 @@ from dsgd.settings.experiment import merged
 from dsgd.settings.rules import Rule
 from tune_spaces.dimensions import Dimension, is_dimension, read_dimensions
 
+MAX_VARIANTS = 1_000
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -30,6 +32,8 @@ def read_settings(value: Any) -> dict[str, Any]:
 def read_variants(value: Any) -> dict[str, Variant]:
     if not isinstance(value, Mapping | None):
         raise rules.Mismatch
+    if len(value or {}) > MAX_VARIANTS:
+        raise InputError(f"variants: there are more than {MAX_VARIANTS:,}. Vary keys under space.")
     label, variant = rules.text("a name", r".{1,60}"), Rule("a mapping of settings", _variant)
     return {
         label.apply("variants", name): variant.apply(f"variants.{name}", item)

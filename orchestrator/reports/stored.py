@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
+from yaml import YAMLError
 
 from dsgd import Experiment, InputError
 from orchestrator.config import as_plain
 from orchestrator.folder import FORMAT
-
-LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+from orchestrator.yaml_text import read_yaml
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,7 +100,15 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        YAMLError,
+    ) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip()
         raise InputError(f"{path}: cannot be read: {reason.splitlines()[0]}.") from error
 
@@ -122,7 +129,7 @@ def _summary(folder: Path) -> dict[str, Any]:
 def _read(folder: Path, variant: str | None) -> StoredRun:
     path = folder / "config.yaml"
     with reading(path):
-        settings = dict(_dotted(yaml.load(path.read_bytes(), LOADER)))
+        settings = dict(_dotted(read_yaml(path, typed=False)))
         if missing := {"seed", "workers", "topology.name"} - settings.keys():
             raise KeyError(min(missing))
     settings |= {key: value for key, value in _defaults().items() if key not in settings}
