@@ -48,7 +48,7 @@ class Footprint:
 
     def refusal(self, need: float, room: str, way_out: str = "") -> InputError:
         """`room` completes "and ..." with what there is."""
-        sizes = sorted(((p.bytes(self.workers), p.what, p.way_out) for p in self.parts))[::-1]
+        sizes = sorted((p.bytes(self.workers), p.what, p.way_out) for p in self.parts)[::-1]
         least = LEAST_SHARE * sum(size for size, *_ in sizes)
         lines = [
             f"\n  {gigabytes(size)} for {what}: {way}" for size, what, way in sizes if size >= least

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from dsgd import lookup, randomness
+from dsgd.activations import activation_bytes
 from dsgd.algorithms.build import build_algorithm, fitted
 from dsgd.catalog import BUILT_IN, GENERATED
 from dsgd.control.checks import check_control
@@ -21,7 +22,9 @@ from dsgd.data.lazy_batches import batches_of
 from dsgd.data.partition import split_among_workers
 from dsgd.data.pieces import cut_pieces
 from dsgd.errors import InputError
+from dsgd.machine import check_room
 from dsgd.models.network import Network
+from dsgd.models.size import size_checked
 from dsgd.objective import Objective
 from dsgd.problem import CPU, Problem, evaluated_examples, evaluation_order, weight_type
 from dsgd.randomness import Purpose
@@ -32,6 +35,8 @@ from dsgd.starts import choose_starts
 from dsgd.theory.curvature import check_measurable
 from dsgd.topology import build_topology
 from dsgd.trial import check_replayable, tried
+
+MAX_EVALUATIONS = 10**8
 
 
 def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
@@ -68,6 +73,8 @@ def prepare(experiment: Experiment, cache: DataCache | None = None) -> Problem:
         problem = Problem(
             experiment, splits, form, task, shards, pieces, network, objective, topology, algorithm
         )
+        batch = f"batch_size: one batch of {experiment.batch_size:,}"
+        check_room(activation_bytes(problem), batch, "Lower it, or use a smaller model.")
         problem = tried(problem)
     problem = replace(problem, solutions=loaded.solutions, true_labels=loaded.true_labels)
     problem = replace(problem, starts=choose_starts(problem, build))
@@ -152,7 +159,7 @@ def _build_module(
     function = lookup.resolve("model", settings.name)
     known = {"input_shape": input_shape, "classes": classes}
     offered = {name: value for name, value in known.items() if value is not None}
-    with randomness.seeded(experiment.seed, Purpose.START, worker):
+    with randomness.seeded(experiment.seed, Purpose.START, worker), size_checked():
         module = lookup.call("model", function, settings.args, **offered)
     if not isinstance(module, nn.Module):
         raise InputError(
@@ -197,6 +204,11 @@ def _completed(experiment: Experiment, splits: dict[str, Examples]) -> Experimen
         wanted = 4 * evaluated_examples(experiment, splits)
         in_fifty_steps = 50 * experiment.workers * experiment.batch_size
         evaluation = replace(evaluation, every=50 * -(-wanted // in_fifty_steps))
+    if experiment.steps > MAX_EVALUATIONS * int(evaluation.every):
+        raise InputError(
+            f"eval.every: {evaluation.every:,} in {experiment.steps:,} steps gives more than "
+            f"{MAX_EVALUATIONS:,} evaluations. Raise it, or lower steps."
+        )
     optimizer = experiment.optimizer.resolved(experiment.steps)
     control = experiment.control.resolved(experiment.steps)
     return replace(experiment, eval=evaluation, optimizer=optimizer, control=control)

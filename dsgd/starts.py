@@ -11,6 +11,7 @@ from dsgd import randomness
 from dsgd.data.datasets import fits_in_memory
 from dsgd.errors import InputError
 from dsgd.lookup import blamed_on
+from dsgd.machine import check_room
 from dsgd.problem import Problem
 
 
@@ -35,11 +36,17 @@ def choose_starts(problem: Problem, build: Callable[[int], nn.Module]) -> dict[s
     starts: dict[str, Tensor] = {}
     for worker in range(1, experiment.workers):
         own = _own_parameters(problem, worker, build if start == "different" else None)
-        for name, values in own:
-            if name in first and (name in starts or not torch.equal(values, first[name])):
-                if name not in starts:
-                    starts[name] = first[name].expand(experiment.workers, *values.shape).clone()
-                starts[name][worker] = values
+        differing = {
+            name: values
+            for name, values in own
+            if name in first and (name in starts or not torch.equal(values, first[name]))
+        }
+        if len(differing) > len(starts):
+            _check_room(experiment.workers, sum(values.nbytes for values in differing.values()))
+        for name, values in differing.items():
+            if name not in starts:
+                starts[name] = first[name].expand(experiment.workers, *values.shape).clone()
+            starts[name][worker] = values
     for name, parameter in network.trainable.items():
         parameter.copy_(first[name])
     if start == "different" and not starts:
@@ -48,6 +55,13 @@ def choose_starts(problem: Problem, build: Callable[[int], nn.Module]) -> dict[s
             "them from torch's global generator, or use model.start=same."
         )
     return {name: rows.numpy() for name, rows in starts.items()}
+
+
+def _check_room(workers: int, each_bytes: int) -> None:
+    """The starts are copied once more, to the workers or to Ray's object store."""
+    subject = f"model.start: a start of its own for each of {workers:,} workers"
+    way_out = "Use model.start=same, fewer workers or a smaller model."
+    check_room(2 * workers * each_bytes, subject, way_out)
 
 
 def _own_parameters(

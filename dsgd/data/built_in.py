@@ -2,7 +2,6 @@
 
 import gzip
 import logging
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ log = logging.getLogger(__name__)
 
 TINY_IMAGENET_URL = "http://cs231n.stanford.edu/tiny-imagenet-200.zip"
 TINY_IMAGENET_MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
+MAX_IDX_BYTES = 2**30
 IDX_FILES = [
     f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
 ]
@@ -92,7 +92,7 @@ def _loose_idx(root: Path) -> Corpus | None:
                 if not path.is_file():
                     path = Path(scratch) / name
                     with gzip.open(root / f"{name}.gz") as packed, path.open("wb") as unpacked:
-                        shutil.copyfileobj(packed, unpacked)
+                        unpacked.write(packed.read(MAX_IDX_BYTES))
                 arrays.append(read_idx(str(path)).numpy())
             except (OSError, EOFError, AssertionError, ValueError) as error:
                 raise InputError(f"data.root: {root / name} is damaged or cut short.") from error

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -101,7 +102,7 @@ def _subfolders(path: Path) -> list[Path]:
 
 
 def _by_class(path: Path) -> Listing:
-    suffixes = {end for end, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    suffixes = {end for end, kind in Image.registered_extensions().items() if kind in _formats()}
     listing = [
         (file, folder.name)
         for folder in _subfolders(path)
@@ -129,12 +130,19 @@ def _is_grey(file: str) -> bool:
         return image.mode in GREY_MODES
 
 
+@cache
+def _formats() -> list[str]:
+    """Not EPS, which is a program that Pillow would have Ghostscript run."""
+    Image.init()
+    return [kind for kind in Image.ID if kind != "EPS"]
+
+
 @contextmanager
 def _opened(file: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(file) as image:
+        with Image.open(file, formats=_formats()) as image:
             yield image
-    except OSError as error:
+    except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"data: cannot read the image {file}: {error}.") from error
 
 

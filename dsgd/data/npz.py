@@ -1,5 +1,6 @@
 """`.npz` files, as Keras and most tutorials write them."""
 
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,7 +11,24 @@ from numpy.typing import NDArray
 
 from dsgd.data.examples import Corpus, Examples, channels_first, looks_like_images
 from dsgd.errors import InputError
+from dsgd.machine import check_room
 from dsgd.settings import rules
+
+READ = r"(?i)[xy]_(train|test|val)(\.npy)?"
+COPIES = 2
+"""The arrays as they are stored, and as they are split or sent to the actors."""
+TOO_LARGE = "Save the arrays as .npy files, and return Datasets over np.load(..., mmap_mode='r')."
+DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    MemoryError,
+    OverflowError,
+)
+"""The last two come from a header that claims more than its entry holds."""
 
 
 def read_npz(path: Path, images: bool | None = None) -> Corpus:
@@ -46,14 +64,24 @@ def _arrays(path: Path) -> dict[str, NDArray[Any]]:
         )
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return {name.lower(): np.asarray(archive[name]) for name in archive.files}
-    except ValueError as error:
+            names = [name for name in archive.files if re.fullmatch(READ, name)]
+            if len({name.lower() for name in names}) < len(names):
+                raise InputError(f"data: {path} holds an array twice: {', '.join(names)}.")
+            # An entry never unpacks to more than the size that the archive states for it.
+            entries = (e for e in archive.zip.infolist() if re.fullmatch(READ, e.filename))
+            size = COPIES * sum(entry.file_size for entry in entries)
+            check_room(size, f"data: unpacking and splitting {path}", TOO_LARGE)
+            unread = {name: np.empty(0) for name in archive.files if name not in names}
+            return unread | {name.lower(): np.asarray(archive[name]) for name in names}
+    except InputError:
+        raise
+    except DAMAGE as error:
+        if "allow_pickle" not in str(error):
+            raise InputError(f"data: {path} is damaged: {error}.") from error
         raise InputError(
             f"data: cannot read {path}: {error}. Arrays of Python objects could run code; "
             "save them with .astype(float), or labels with .astype(str)."
         ) from error
-    except (OSError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"data: {path} is damaged: {error}.") from error
 
 
 def _pair(path: Path, arrays: dict[str, NDArray[Any]], part: str) -> Examples:

@@ -66,7 +66,9 @@ def _order(experiment: Experiment) -> Indices | None:
     if (given := experiment.data.order) is None:
         return None
     try:
-        order = np.asarray(np.load(given) if isinstance(given, str) else given)
+        order = np.asarray(
+            np.lib.format.open_memmap(given, "r") if isinstance(given, str) else given
+        )
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"data.order: cannot read {given} as a .npy file: {error}") from error
     if order.ndim != 1 or not np.array_equal(np.sort(order), np.arange(len(order))):

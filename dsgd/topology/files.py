@@ -31,6 +31,8 @@ UNREAD = r"\.(adjlist|dot|gexf|gml|gpickle|json|mat|mtx|net|parquet|pickle|pkl|p
 FORMATS = "Use an edge list, GraphML, or a matrix as CSV, .npy or .npz."
 TOO_LARGE = f"Save a graph of up to {MAX_WORKERS:,} nodes as a matrix, with scipy.sparse.save_npz."
 DAMAGE = (OSError, ValueError, LookupError, EOFError, BadZipFile, zlib.error, csv.Error)
+FALSE_HEADER = (MemoryError, OverflowError)
+"""From an array that claims to be larger than its file."""
 
 
 def read_graph(path: Path, directed: bool | None = None) -> Any:
@@ -52,7 +54,7 @@ def read_graph(path: Path, directed: bool | None = None) -> Any:
             return edge_list(table, directed)
     except InputError:
         raise
-    except (*DAMAGE, ParseError, nx.NetworkXError) as error:
+    except (*DAMAGE, *FALSE_HEADER, ParseError, nx.NetworkXError) as error:
         reason = str(error).split(". ")[0].rstrip(".")  # numpy goes on to suggest unpickling
         raise InputError(f"topology: cannot read {path}: {reason}. {FORMATS}") from error
     if directed is not None:
