@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-browser test-cluster test-download install
+.PHONY: demo test lint test-browser test-faults test-cluster test-download install
 
 demo: .venv/.installed
 	$(BIN)/python orchestrator/main.py
 
 test: lint
-	$(BIN)/pytest -m "not browser and not cluster and not download"
+	$(BIN)/pytest -m "not browser and not faults and not cluster and not download"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -17,6 +17,9 @@ lint: .venv/.installed-dev
 
 test-browser: .venv/.installed-dev
 	$(BIN)/pytest -m browser
+
+test-faults: .venv/.installed-dev
+	$(BIN)/pytest -m faults
 
 test-cluster: .venv/.installed-dev
 	$(BIN)/pytest -m cluster

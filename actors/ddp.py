@@ -27,8 +27,10 @@ from actors.messages import warnings_to
 from actors.parcel import Packer, Parcel
 from actors.worker import began, seated
 from dsgd.algorithms import Cohort, Gossip
+from dsgd.checkpoints.checkpoint import Checkpoint, Part, Paused, State
+from dsgd.checkpoints.transfer import Saver
 from dsgd.data.examples import Tree
-from dsgd.errors import ClusterError, InputError
+from dsgd.errors import ActorLost, ClusterError, InputError
 from dsgd.problem import Problem
 from dsgd.randomness import seed_globals
 from dsgd.training.exchange import Exchange, even_ranges
@@ -39,10 +41,12 @@ from dsgd.training.trainer import Evaluation, Trainer
 T = TypeVar("T")
 
 
-def training_job(problem: Problem, layout: Layout, desk: Desk) -> Callable[[], None]:
+def training_job(
+    problem: Problem, layout: Layout, desk: Desk, start: Checkpoint | None
+) -> Callable[[], None]:
     """Calling it trains. The desk gets `Began`, and then the run's events or an error."""
     plain = replace(problem.experiment, fast_path=False)
-    parcel = Packer().pack(replace(problem, experiment=plain, algorithm=DataParallel()))
+    parcel = Packer().pack(replace(problem, experiment=plain, algorithm=DataParallel()), start)
     scaling = ray.train.ScalingConfig(
         num_workers=layout.actors, use_gpu=layout.gpus > 0, resources_per_worker=layout.bundles[0]
     )
@@ -63,7 +67,7 @@ def training_job(problem: Problem, layout: Layout, desk: Desk) -> Callable[[], N
             try:
                 trainer.fit()
             except ray.train.TrainingFailedError as error:
-                raise ClusterError(f"a DDP process was lost. Ray reports: {error}") from None
+                raise ActorLost(f"a DDP process was lost. Ray reports: {error}") from None
 
     return job
 
@@ -133,6 +137,18 @@ class Leader:
         self._trainer, self._exchange = trainer, exchange
         self.advance_pilot, self.consensus_state = trainer.advance_pilot, trainer.consensus_state
 
+    def state(self) -> State | None:
+        return self.together("state")
+
+    def part(self, part: Part) -> bytes | None:
+        return self.together("part", part)
+
+    def restore_part(self, part: Part, content: bytes) -> None:
+        self.together("restore_part", part, content)
+
+    def restore(self, run: int, state: State) -> None:
+        self.together("restore", run, state)
+
     def advance(self, steps: int) -> float:
         return self.together("advance", steps)
 
@@ -147,6 +163,8 @@ class Leader:
         if not (call := self._exchange.gather([call])[0]):
             return StopIteration
         result = getattr(self._trainer, call[0])(*call[1:])
+        if call[0] == "part":
+            return self._exchange.gather([result] if result else [])[0]
         return self._exchange.total(result) if call[0] == "advance" else result
 
 
@@ -178,7 +196,11 @@ def _train(desk_name: str, layout: Layout) -> None:
     try:
         _take_part(desk, layout)
     except Exception as error:  # the first one is the cause, and its peers' errors follow from it
-        desk.post(error if isinstance(error, InputError) else ClusterError(traceback.format_exc()))
+        if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
+            desk.post(ActorLost(f"a DDP process was lost. Its peer reports: {error}"))
+        else:
+            own = error if isinstance(error, InputError) else ClusterError(traceback.format_exc())
+            desk.post(own)
         raise
 
 
@@ -191,7 +213,11 @@ def _take_part(desk: Desk, layout: Layout) -> None:
         leader, seats = Leader(trainer, exchange), exchange.gather([seat])
         if first:
             desk.post(replace(began(layout, seats), path="ddp"))
-            for event in events(problem, leader):
-                desk.post(event)
+            saver = Saver(problem, partial(desk.beat, "ddp"), at_end=True)
+            try:
+                for event in events(problem, leader, start=parcel.start, saver=saver):
+                    desk.post(event)
+            except Paused as pause:
+                desk.post(pause)
         while leader.together() is not StopIteration:
             pass

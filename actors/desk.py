@@ -7,7 +7,7 @@ import asyncio
 import pickle
 import secrets
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -32,6 +32,19 @@ class ResultsDesk:
         self._unread: list[bytes] = []
         self._changed = asyncio.Condition()
         self._answers: dict[Hashable, asyncio.Future[Any]] = defaultdict(asyncio.Future)
+        self._beats: Counter[Hashable] = Counter()
+        self._stopping = False
+
+    async def beat(self, key: Hashable) -> bool:
+        self._beats[key] += 1
+        return self._stopping
+
+    async def beats(self) -> Counter[Hashable]:
+        beats, self._beats = self._beats, Counter()
+        return beats
+
+    async def stop(self) -> None:
+        self._stopping = True
 
     async def post(self, messages: bytes) -> None:
         async with self._changed:
@@ -79,6 +92,17 @@ class Desk:
 
     def post(self, *messages: object) -> None:
         _awaited(self._actor.post.remote(pickle.dumps(messages)))
+
+    def beat(self, key: Hashable) -> bool:
+        """Give a sign of life. Returns whether the driver has asked all runs to stop."""
+        return _awaited(self._actor.beat.remote(key))
+
+    def beats(self) -> Counter[Hashable]:
+        """Since the last call."""
+        return _awaited(self._actor.beats.remote())
+
+    def ask_to_stop(self) -> None:
+        self._actor.stop.remote()
 
     def answer(self, key: Hashable, value: object) -> None:
         self._actor.answer.remote(key, [ray.put(value)])

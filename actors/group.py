@@ -14,8 +14,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from actors.layout import Layout
 from actors.parcel import Packer, Parcel
 from actors.placement import reserved
+from actors.pulse import Watch
 from actors.worker import RemoteCohortActor, Seat
-from dsgd.errors import ClusterError, InputError
+from dsgd.checkpoints.checkpoint import Part, State
+from dsgd.errors import ActorLost, InputError
 from dsgd.problem import Problem
 from dsgd.training.exchange import even_ranges
 from dsgd.training.trainer import Evaluation
@@ -43,8 +45,8 @@ def actor_group(
 
 class ActorGroup:
     def __init__(self, layout: Layout, bundles: PlacementGroup, workers: int, name: str) -> None:
-        self.layout = layout
-        ranges = even_ranges(workers, layout.actors)
+        self.layout, self.bundles = layout, bundles
+        ranges = self._ranges = even_ranges(workers, layout.actors)
         self.actors: list[Any] = [
             RemoteCohortActor.options(
                 num_cpus=layout.cpus,
@@ -55,31 +57,45 @@ class ActorGroup:
         ]
 
     def load(self, parcel: Parcel) -> None:
+        self._settings = parcel.cluster
         arguments = parcel, self.actors, self.layout.threads
         self._loading = [actor.load.remote(*arguments) for actor in self.actors]
 
     @property
     def seats(self) -> list[Seat]:
         """Waits until every actor is ready."""
-        return _results(self._loading)
+        patience = max(self._settings.wait_seconds, self._settings.hang_seconds)
+        return _results(self._loading, Watch(self.actors, patience))
 
     def advance(self, steps: int) -> float:
-        return sum(_results([actor.advance.remote(steps) for actor in self.actors]))
+        return sum(self._call(self.actors, "advance", steps))
 
     def advance_pilot(self, steps: int) -> bool:
-        return any(_results([actor.advance_pilot.remote(steps) for actor in self.actors]))
+        return any(self._call(self.actors, "advance_pilot", steps))
 
     def advance_twins(self, steps: int) -> None:
-        _results([actor.advance_twins.remote(steps) for actor in self.actors])
+        self._call(self.actors, "advance_twins", steps)
 
     def evaluate(self) -> Evaluation:
-        return _results([actor.evaluate.remote() for actor in self.actors])[0]
+        return self._call(self.actors, "evaluate")[0]
 
     def consensus_state(self) -> dict[str, torch.Tensor]:
-        return _results([self.actors[0].consensus_state.remote()])[0]
+        return self._call(self.actors[:1], "consensus_state")[0]
+
+    def state(self) -> State | None:
+        return self._call(self.actors, "state")[0]
+
+    def part(self, part: Part) -> bytes | None:
+        return self._call(self._holders(part), "part", part)[0]
+
+    def restore_part(self, part: Part, content: bytes) -> None:
+        self._call(self._holders(part), "restore_part", part, ray.put(content))
+
+    def restore(self, run: int, state: State) -> None:
+        self._call(self.actors, "restore", run, state)
 
     def worker_parameters(self) -> dict[str, torch.Tensor]:
-        parts = _results([actor.worker_parameters.remote() for actor in self.actors])
+        parts = self._call(self.actors, "worker_parameters")
         return {
             name: torch.from_numpy(np.concatenate([p[name] for p in parts])) for name in parts[0]
         }
@@ -89,18 +105,30 @@ class ActorGroup:
         for actor in self.actors:
             ray.kill(actor)
 
+    def _holders(self, part: Part) -> list[Any]:
+        seated = zip(self.actors, self._ranges, strict=True)
+        return [actor for actor, own in seated if own.start < part.stop and part.start < own.stop]
 
-def _results(calls: list[ray.ObjectRef]) -> list[Any]:
+    def _call(self, actors: list[Any], method: str, *arguments: Any) -> list[Any]:
+        calls = [getattr(actor, method).remote(*arguments) for actor in actors]
+        return _results(calls, Watch(actors, self._settings.hang_seconds))
+
+
+def _results(calls: list[ray.ObjectRef], watch: Watch) -> list[Any]:
     """Raises the first failure at once, since the failed actor's peers would wait for ever."""
     pending, results = calls, {}
     try:
         while pending:
-            (done,), pending = ray.wait(pending)
-            results[done] = ray.get(done)
-    except RayTaskError as error:
-        if isinstance(error.cause, InputError):
-            raise error.cause from None
-        raise
+            done, pending = ray.wait(pending, timeout=watch.interval)
+            if done:
+                results[done[0]] = ray.get(done[0])
+            else:
+                watch.look()
     except RayError as error:
-        raise ClusterError(f"an actor was lost. Ray reports: {error}") from error
+        if isinstance(error, RayTaskError):
+            if isinstance(error.cause, InputError):
+                raise error.cause from None
+            if not isinstance(error.cause, RayError):  # as when a message dies with its sender
+                raise
+        raise ActorLost(f"an actor was lost. Ray reports: {error}") from error
     return [results[call] for call in calls]

@@ -10,6 +10,24 @@ from dataclasses import dataclass
 class Wanted:
     """The run's parcel is needed, now or soon."""
 
+    key: str
+    """Of the answer. A trial that is started again asks under a new one."""
+
+
+@dataclass(frozen=True)
+class AlreadyEnded:
+    """The answer in place of a parcel."""
+
+    status: str
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Over:
+    """The trial has ended."""
+
+    error: str | None = None
+
 
 @dataclass(frozen=True)
 class Began:

@@ -1,7 +1,7 @@
 """A problem on its way to actors, with its data and code stored once for all who need them."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from actors import shipping
 from actors.mapped import maps_by_name
+from dsgd.checkpoints.checkpoint import Checkpoint
 from dsgd.errors import InputError
 from dsgd.problem import Problem
+from dsgd.settings import ClusterSettings
 from dsgd.trial import fingerprint, same_losses
 
 
@@ -27,6 +29,9 @@ class Parcel:
     """One copy for each node, whose actors share its arrays."""
     losses: np.ndarray | None
     """The problem's fingerprint on the driver, if it repeats there."""
+    cluster: ClusterSettings
+    start: Checkpoint | None = None
+    """For a run whose loop is not on the driver."""
 
     def open(self) -> Problem:
         _install(self.code)
@@ -74,7 +79,7 @@ class Packer:
         self._code = ray.put(shipping.user_code())
         self._stored = WeakIdKeyDictionary()
 
-    def pack(self, problem: Problem) -> Parcel:
+    def pack(self, problem: Problem, start: Checkpoint | None = None) -> Parcel:
         losses = fingerprint(problem)
         repeatable = same_losses(losses, fingerprint(problem))
         for examples in problem.splits.values():
@@ -83,5 +88,11 @@ class Packer:
         splits = {name: self._stored[examples] for name, examples in problem.splits.items()}
         subject = "model: it, or another function of yours,"
         stored = _stored(replace(problem, splits={}), subject)
-        workers = problem.experiment.workers
-        return Parcel(workers, self._code, stored, splits, losses if repeatable else None)
+        if start:
+            parts = [
+                (part, partial(_fetched, ray.put(read()), "resume")) for part, read in start.parts
+            ]
+            start = replace(start, parts=parts)
+        workers, cluster = problem.experiment.workers, problem.experiment.cluster
+        known = losses if repeatable else None
+        return Parcel(workers, self._code, stored, splits, known, cluster, start)

@@ -2,7 +2,10 @@
 
 import gc
 import math
+import secrets
+import threading
 import time
+import traceback
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from statistics import fmean
@@ -10,25 +13,33 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayError, RayTaskError
 
 from actors.desk import Desk, DeskClosed
 from actors.group import ActorGroup
 from actors.layout import Layout
-from actors.messages import Wanted, warnings_to
+from actors.messages import AlreadyEnded, Over, Wanted, warnings_to
 from actors.parcel import Parcel
+from actors.pulse import Pulse
 from actors.worker import began, seated
-from dsgd.training.events import Ended, Evaluated
+from dsgd.checkpoints.checkpoint import Paused
+from dsgd.checkpoints.transfer import Saver
+from dsgd.errors import ClusterError
+from dsgd.training.events import Ended, Evaluated, Progress, Saved, SavedPart
 from dsgd.training.loop import Cohorts, events
 
 REPORT_SECONDS = 1.0
 """Tune can stop a trial, and the driver hears from it, about this often."""
+
+Report = dict[str, Any]
 
 
 class TrialRunner(tune.Trainable):
     """Tune reuses the actor for trial after trial. A one-actor trial trains right in it.
 
     Tune gets the scores that steer the search. All else goes to the desk, as
-    (trial, seed, message).
+    (trial, seed, message). A trial keeps nothing: if it is started again, the driver tells it what
+    is left to do.
     """
 
     @classmethod
@@ -43,9 +54,11 @@ class TrialRunner(tune.Trainable):
         gc.freeze()  # spares the collection between runs a walk through the libraries
         self._desk = Desk(config["desk"])
         self._unsent: list[tuple[int, int, object]] = []
-        self._reports = self._trial(config)
+        self._reports = self._guarded(config)
+        self._stopping, self._computes = threading.Event(), False
+        threading.Thread(target=self._keep_beating, args=[Pulse()], daemon=True).start()
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> Report:
         deadline = time.monotonic() + REPORT_SECONDS
         with suppress(DeskClosed):  # the sweep is ending, and Tune will stop this trial
             try:
@@ -58,56 +71,70 @@ class TrialRunner(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._reports.close()
-        self._reports = self._trial(new_config)
+        self._reports = self._guarded(new_config)
         return True
 
     def cleanup(self) -> None:
         self._reports.close()
+
+    def _keep_beating(self, pulse: Pulse) -> None:
+        """The driver replaces a trial that falls silent. A group of actors has its own watch."""
+        with suppress(DeskClosed):
+            while True:
+                time.sleep(REPORT_SECONDS / 2)
+                if (pulse.beats() or not self._computes) and self._desk.beat(self.config["trial"]):
+                    self._stopping.set()
 
     def _send(self) -> None:
         unsent, self._unsent = self._unsent, []
         if unsent:
             self._desk.post(*unsent)
 
-    def _trial(self, config: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
+    def _guarded(self, config: dict[str, Any]) -> Generator[Report, None, None]:
+        """Tune starts a trial again if it raises, so only the machines' faults may get there."""
+        try:
+            yield from self._trial(config)
+        except Paused as pause:
+            self._unsent.append((config["trial"], 0, pause))
+            self._send()
+        except Exception as error:
+            if isinstance(error, ClusterError | RayError) and not isinstance(error, RayTaskError):
+                raise
+            text = str(error) if isinstance(error, RayTaskError) else traceback.format_exc()
+            self._unsent.append((config["trial"], 0, Over(text)))
+            yield {"done": True}
+
+    def _trial(self, config: dict[str, Any]) -> Iterator[Report]:
         """Yields often: an empty report, or `loss` after `runs` runs."""
         number, seeds, layout = config["trial"], config["seeds"], Layout(*config["layout"])
-        losses, group = [], None
+        losses, group, keys = [], None, {seed: secrets.token_hex(8) for seed in seeds}
         with ExitStack() as stack:
             stack.enter_context(warnings_to(lambda note: self._unsent.append((number, seed, note))))
-            self._desk.post((number, seeds[0], Wanted()))
+            self._desk.post((number, seeds[0], Wanted(keys[seeds[0]])))
             for index, seed in enumerate(seeds):
                 # The driver prepares the next seed while this one trains.
-                self._unsent += [(number, later, Wanted()) for later in seeds[index + 1 :][:1]]
+                self._unsent += [(number, s, Wanted(keys[s])) for s in seeds[index + 1 :][:1]]
                 self._send()
-                parcel = self._desk.answer_to((number, seed))
-                if isinstance(parcel, Exception):
-                    raise parcel
-                if layout.actors > 1 and group is None:
-                    bundles: Any = ray.util.get_current_placement_group()
-                    name = f"{config['sweep']} trial {number}"
-                    group = ActorGroup(layout, bundles, parcel.workers, name)
-                    stack.callback(group.close)
-                for report in self._run(config, seed, parcel, group):
-                    if report.get("runs") == 1:
-                        losses.append(report["loss"])
-                        done = len(losses) == len(seeds)
-                        report = {
-                            "runs": len(losses),
-                            "loss": fmean(losses),
-                            "done": done,
-                            "whole": done,
-                        }
-                    yield report
+                answer = self._desk.answer_to(keys[seed])
+                if isinstance(answer, Exception):
+                    raise answer
+                if not isinstance(answer, AlreadyEnded):
+                    if layout.actors > 1 and group is None:
+                        bundles: Any = ray.util.get_current_placement_group()
+                        name = f"{config['sweep']} trial {number}"
+                        group = ActorGroup(layout, bundles, answer.workers, name)
+                        stack.callback(group.close)
+                    answer = yield from self._run(config, seed, answer, group)
+                finished = answer.status == "finished"
+                losses.append(_loss(config, answer.metrics) if finished else math.nan)
+                done = len(losses) == len(seeds)
+                yield {"runs": len(losses), "loss": fmean(losses), "done": done, "whole": done}
 
     def _run(
         self, config: dict[str, Any], seed: int, parcel: Parcel, group: ActorGroup | None
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Generator[Report, None, AlreadyEnded]:
         def tell(message: object) -> None:
             self._unsent.append((config["trial"], seed, message))
-
-        def loss(metrics: dict[str, float]) -> float:
-            return config["sign"] * metrics[config["metric"]]
 
         layout = Layout(*config["layout"])
         cohorts: Cohorts
@@ -121,14 +148,28 @@ class TrialRunner(tune.Trainable):
         steps = problem.experiment.steps
         shares = config["rungs"] if seed == config["seeds"][0] else []
         rungs = {step: share for share in shares if (step := math.ceil(share * steps)) < steps}
-        for event in events(problem, cohorts, also_at=rungs):
-            if isinstance(event, Ended):
+        saver = Saver(problem, self._stopping.is_set, at_end=False)
+        run = events(problem, cohorts, rungs, parcel.start, saver)
+        while not isinstance(event := self._computed(run, watched=not group), Ended):
+            if not isinstance(event, Progress):
                 tell(event)
-                finished = event.outcome.status == "finished"
-                yield {"runs": 1, "loss": loss(event.outcome.metrics) if finished else math.nan}
-            elif isinstance(event, Evaluated):
-                tell(event)
-                if event.step in rungs and math.isfinite(value := loss(event.metrics)):
-                    yield {"runs": rungs[event.step], "loss": value}
+            if isinstance(event, SavedPart | Saved):
+                self._send()
+            is_rung = isinstance(event, Evaluated) and event.step in rungs
+            if is_rung and math.isfinite(value := _loss(config, event.metrics)):
+                yield {"runs": rungs[event.step], "loss": value}
             else:
                 yield {}
+        tell(event)
+        return AlreadyEnded(event.outcome.status, event.outcome.metrics)
+
+    def _computed(self, run: Iterator[Any], watched: bool) -> Any:
+        self._computes = watched
+        try:
+            return next(run)
+        finally:
+            self._computes = False
+
+
+def _loss(config: dict[str, Any], metrics: dict[str, float]) -> float:
+    return config["sign"] * metrics[config["metric"]]

@@ -15,7 +15,9 @@ from ray.actor import ActorHandle
 from actors.layout import Layout
 from actors.messages import Began
 from actors.parcel import Parcel
+from actors.pulse import Pulse
 from actors.transport import Mailbox, ObjectStoreTransport
+from dsgd.checkpoints.checkpoint import Part, State
 from dsgd.problem import Problem
 from dsgd.training.exchange import Exchange
 from dsgd.training.trainer import Evaluation, Trainer, choose_device
@@ -68,6 +70,7 @@ class CohortActor:
     def __init__(self, rank: int, ranges: Sequence[range], name: str) -> None:
         self._rank, self._ranges, self._name = rank, ranges, name
         self.mailbox = Mailbox()
+        self._pulse: Pulse | None = None
 
     def __repr__(self) -> str:
         """As the Ray dashboard and Ray's logs show it."""
@@ -76,6 +79,7 @@ class CohortActor:
 
     def load(self, parcel: Parcel, peers: Sequence[ActorHandle], threads: int) -> Seat:
         """May be called again once a run has ended, which leaves every mailbox empty."""
+        self._pulse = Pulse()
         vars(self).pop("trainer", None)  # its memory is free before the next one takes any
         transport = ObjectStoreTransport(self._rank, peers, self.mailbox)
         _, self.trainer, seat = seated(
@@ -100,8 +104,25 @@ class CohortActor:
     def consensus_state(self) -> dict[str, torch.Tensor]:
         return self.trainer.consensus_state()
 
+    def state(self) -> State | None:
+        state = self.trainer.state()
+        return None if self._rank else state
+
+    def part(self, part: Part) -> bytes | None:
+        return self.trainer.part(part)
+
+    def restore_part(self, part: Part, content: bytes) -> None:
+        self.trainer.restore_part(part, content)
+
+    def restore(self, run: int, state: State) -> None:
+        self.trainer.restore(run, state)
+
     def worker_parameters(self) -> dict[str, np.ndarray]:
         return {name: rows.numpy() for name, rows in self.trainer.worker_parameters().items()}
+
+    @ray.method(concurrency_group="mail")
+    def pulse(self) -> bool:
+        return self._pulse is None or self._pulse.beats()
 
     @ray.method(concurrency_group="mail")
     def deliver(self, sender: int, number: int, payload: Any) -> None:

@@ -12,6 +12,10 @@ class ClusterError(RuntimeError):
     """The machines, not the input, stopped the run."""
 
 
+class ActorLost(ClusterError):
+    """A process died or hangs, so the run may go on with new ones."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or an empty string if none is near."""
     nearest = get_close_matches(word.lower(), list(valid), n=1)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.reports import Report, report
+    from orchestrator.resuming import resume
     from orchestrator.runs import Run, baseline, run
     from orchestrator.studies import Study, study
     from orchestrator.sweeps import sweep
@@ -18,6 +19,7 @@ __all__ = [
     "Trial",
     "baseline",
     "report",
+    "resume",
     "run",
     "study",
     "sweep",
@@ -28,6 +30,7 @@ _MODULES = {
     "Trial": "sweeps.results",
     "study": "studies",
     "Study": "studies",
+    "resume": "resuming",
     "report": "reports",
     "Report": "reports",
 }

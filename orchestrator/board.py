@@ -12,13 +12,23 @@ from tune_spaces.dimensions import as_cells
 
 class Board:
     def __init__(self, folder: Path) -> None:
-        self._writer = SummaryWriter(str(folder))
+        self._folder = folder
+        self._writer: Any = None
+        self._description: Any = None
         self._ranked_by: str | None = None
 
     def describe(self, trial: str, params: Mapping[str, Any], metric: str) -> None:
         """The HParams view has a row for each trial, with the mean over its runs."""
-        self._writer._get_file_writer().add_summary(hparams_pb(as_cells(params), trial))
-        self._ranked_by = metric
+        self._description, self._ranked_by = hparams_pb(as_cells(params), trial), metric
+
+    def begin(self) -> None:
+        """With no curves, whatever was written before."""
+        self.close()
+        for file in self._folder.glob("events.out.tfevents.*"):
+            file.unlink()
+        self._writer = SummaryWriter(str(self._folder))
+        if self._description:
+            self._writer._get_file_writer().add_summary(self._description)
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -28,4 +38,6 @@ class Board:
         self._writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()

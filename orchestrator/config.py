@@ -26,6 +26,12 @@ def load_experiment(arguments: Sequence[str], *more: Mapping[str, Any]) -> Exper
     return Experiment.from_dict(resolved(merged(*files, *overrides, *map(escaped, more))))
 
 
+def read_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """A command's arguments as nested settings, unchecked."""
+    files, overrides = _layers(arguments)
+    return resolved(merged(*files, *overrides))
+
+
 def load_space(source: str | PathLike[str], arguments: Sequence[str] = ()) -> SearchSpace:
     """A shipped space or a file, with a command's further arguments."""
     shipped = {lookup.spelling(name): path for name, path in SHIPPED.items()}
@@ -75,7 +81,9 @@ def _read(path: Path) -> Mapping[str, Any]:
         hint = "" if path.suffix in SUFFIXES else " Write settings as key=value."
         raise InputError(f"{path}: there is no such config file.{hint}")
     if (content := read_yaml(path)) is None:
-        return {}
+        raise InputError(
+            f"{path}: it holds no settings. Add lines of `key: value`, or leave it out."
+        )
     if not isinstance(content, dict) or any(re.search("[=:]", str(key)) for key in content):
         raise InputError(f"{path}: expected lines of `key: value`, with a space after the colon.")
     return content

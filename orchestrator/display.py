@@ -80,10 +80,13 @@ class Display:
         )
 
     def take(self, event: "Event") -> None:
-        from dsgd.training.events import Evaluated, Progress
+        from dsgd.training.events import Evaluated, Progress, Started
 
         if isinstance(event, Progress):
             self._advanced(event)
+        elif isinstance(event, Started) and event.done:
+            self.say(f"Going on from the checkpoint at step {event.step:,}")
+            self._bar.reset(self._task, completed=event.done, figures="")
         elif isinstance(event, Evaluated):
             self._evaluated(event.step, event.metrics)
 

@@ -16,7 +16,7 @@ from dsgd.theory import curvature
 from dsgd.training.loop import total_steps
 from dsgd.training.shelf import Shelf
 from dsgd.training.trainer import choose_device
-from orchestrator.runs import local_layout
+from orchestrator.engines import local_layout
 from orchestrator.session import check_devices
 
 

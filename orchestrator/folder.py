@@ -3,16 +3,21 @@
 import csv
 import json
 import math
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
 
 from dsgd import Experiment, InputError
 from dsgd.catalog import BUILT_IN
 
 FORMAT = 1
+LOCK_SECONDS = 2.0
+"""Another command may hold a folder for a moment, to fill in MLflow."""
 
 
 def strict_json(value: Any, indent: int | None = None) -> str:
@@ -40,22 +45,56 @@ def check_name_is_free(results: Path, name: str | None) -> None:
     if results.is_file():
         raise InputError(f"--results: {results} is a file. Name a folder.")
     if name is not None and (results / name).exists():
-        raise InputError(f"name: {results / name} already exists. Choose another name.")
+        raise InputError(
+            f"name: {results / name} already exists. Choose another name, or use dsgd resume."
+        )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One command at a time works on a folder. The lock goes with its process, however it ends."""
+    lock = FileLock(folder / ".lock", thread_local=False)
+    try:
+        lock.acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        raise InputError(f"{folder} is in use by another command. Stop that, or wait.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Folder:
     """A run's or a sweep's."""
 
-    def __init__(self, parent: Path, name: str | None, stem: str = "") -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, parent: Path, name: str | None, stem: str) -> Self:
         """Without a `name`, it is the stem and the time."""
-        wanted = name or f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
-        for attempt in count(1):
-            self.path = parent / (wanted if attempt == 1 else f"{wanted}-{attempt}")
+        wanted, attempt = name or f"{stem}-{datetime.now():%Y%m%d-%H%M%S}", 1
+        while True:
+            path = parent / (wanted if attempt == 1 else f"{wanted}-{attempt}")
             try:
-                self.path.mkdir(parents=True)  # claims the name, even against another process
-                break
+                path.mkdir(parents=True)  # claims the name, even against another process
+                return cls(path)
             except FileExistsError:
                 check_name_is_free(parent, name)
+                attempt += 1
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none yet."""
+        if not (path := self.path / "summary.json").exists():
+            return {}
+        try:
+            summary = json.loads(path.read_bytes())
+            is_newer = summary["format"] > FORMAT
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is not as dsgd wrote it: {error}.") from error
+        if is_newer:
+            raise InputError(f"{path} has format {summary['format']}. Upgrade dsgd to read it.")
+        return summary
 
     def append(self, table: str, columns: Mapping[str, Iterable[float]]) -> None:
         """Add rows to `table`.csv."""
@@ -72,7 +111,10 @@ class Folder:
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, never a part."""
         draft = self.path / f".{name}.partial"
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(self.path / name)
 
 

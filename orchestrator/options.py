@@ -15,6 +15,14 @@ Picture = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A .png, .pdf or .svg.  [default: a .png in --results]"),
 ]
+Mirror = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URI",
+        envvar="DSGD_MIRROR",
+        help="Keep a copy of the folder there, as in s3://b/runs.",
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="FILE.yaml | key=value", help="Overrides win over files."),

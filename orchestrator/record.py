@@ -1,7 +1,9 @@
 """The one writer of a run's results: to its folder first, then to TensorBoard and MLflow."""
 
 import io
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,20 @@ from torch import Tensor
 from actors.messages import Began
 from dsgd import InputError
 from dsgd.data.census import Census
+from dsgd.errors import ClusterError
 from dsgd.problem import Problem
 from dsgd.stability.twins import PROBES_FILE
-from dsgd.training.events import Ended, Evaluated, Event, Outcome
+from dsgd.training.events import Ended, Evaluated, Event, Outcome, Saved, SavedPart, Started
 from orchestrator.board import Board
+from orchestrator.checkpoints import Checkpoints
+from orchestrator.code import code_files
 from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder, strict_json
 from orchestrator.matrix_file import matrix_file
 from orchestrator.tracking import TrackedRun, Tracker, library_versions
 from tune_spaces.dimensions import shown
+
+TABLES = ("metrics", "twins", "control", "repeats", "examples", "incoherence")
 
 
 class Record:
@@ -35,46 +42,92 @@ class Record:
         tags: Mapping[str, Any] | None = None,
         parent: TrackedRun | None = None,
     ) -> None:
-        """The last three are the MLflow run's. By default it is named like the folder."""
+        """The last three are the MLflow run's. The folder may hold an earlier attempt."""
         self.folder, self.metrics, self.status = folder, dict[str, float](), "running"
-        settings = as_plain(problem.experiment)
+        self.checkpoints, self._is_trial = Checkpoints(folder.path, problem), parent is not None
+        settings, earlier = as_plain(problem.experiment), folder.read_summary()
         facts = {f"dsgd.{key}": shown(value) for key, value in began.facts.items()}
         tags = {**facts, **settings["tracking"].pop("tags"), **(tags or {})}
         name = name or folder.path.name
         self.tracked = start_tracking(tracker, folder, name, settings, tags, parent)
-        folder.write("config.yaml", as_yaml(problem.experiment).encode())
-        folder.write(*matrix_file(problem.topology))
-        if problem.experiment.data.partition != "iid" and problem.true_labels is not None:
-            _write_partition(problem, folder, picture=parent is None)
-        self.board = Board(folder.path)
-        self._step = 0
+        self.board, self._step = Board(folder.path), 0
         self._facts = {**began.facts, **problem.preprocessing(), "versions": library_versions()}
-        self._write_summary()
+        if not self._is_trial:  # a sweep notes them once for all
+            self._facts["code"] = code_files(problem.experiment)
+        with self._explained():
+            if earlier:  # first, or a crash could leave more steps beside "finished"
+                self._write_summary()
+            folder.write("config.yaml", as_yaml(problem.experiment).encode())
+            folder.write(*matrix_file(problem.topology))
+            if problem.experiment.data.partition != "iid" and problem.true_labels is not None:
+                _write_partition(problem, folder, picture=not self._is_trial)
+            self._write_summary()
+
+    def begin(self, began: Began) -> None:
+        """An attempt, which may have another layout than the last."""
+        self._facts |= began.facts
+        self.checkpoints.files.abandon()
 
     def take(self, event: Event) -> None:
-        if isinstance(event, Evaluated):
-            self._step, self.metrics = event.step, event.metrics
-            row = {key: [value] for key, value in {"step": event.step, **event.metrics}.items()}
-            for table, columns in event.rows.items():
-                self.folder.append(table, columns)
-            self.folder.append("metrics", row)
-            self.board.add(event.step, event.metrics)
-            self.tracked.log_metrics(event.step, event.metrics)
-        elif isinstance(event, Ended):
-            self._save(event.outcome, event.state)
-            self.close(event.outcome.status)
+        with self._explained():
+            if isinstance(event, Started):
+                self._rewind(event)
+            elif isinstance(event, Evaluated):
+                for table, columns in event.rows.items():
+                    self.folder.append(table, columns)
+                self._add(event.step, event.metrics)
+            elif isinstance(event, SavedPart | Saved):
+                self.checkpoints.take(event)
+            elif isinstance(event, Ended):
+                self._save(event.outcome, event.state)
+                self.status = event.outcome.status
+                self._end()
+                self.checkpoints.files.keep(0 if self._is_trial else 1)
 
     def close(self, status: str) -> None:
-        """Does nothing to a run that has ended."""
+        """Does nothing to a run that has ended. A full disk must not hide why it ends."""
         if self.status == "running":
             self.status = status
+            with suppress(OSError):
+                self._end()
+
+    def _end(self) -> None:
+        try:
             self.board.close()
             self._write_summary()
-            self.tracked.finish(status, self._write_summary)
+        finally:
+            self.tracked.finish(self.status, self._write_summary)
+
+    def _rewind(self, event: Started) -> None:
+        """Write the tables afresh, up to the checkpoint."""
+        self.checkpoints.step = event.step if event.done else None
+        self._step, self.metrics = 0, {}
+        self.board.begin()
+        for table in TABLES:
+            (self.folder.path / f"{table}.csv").unlink(missing_ok=True)
+        for table, columns in event.tables.items():
+            self.folder.append(table, columns)
+        for row in event.history:
+            self._add(int(row["step"]), {key: value for key, value in row.items() if key != "step"})
+
+    def _add(self, step: int, metrics: dict[str, float]) -> None:
+        self._step, self.metrics = step, metrics
+        self.folder.append("metrics", {k: [v] for k, v in {"step": step, **metrics}.items()})
+        self.board.add(step, metrics)
+        self.tracked.log_metrics(step, metrics)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = error.strerror or error
+            raise ClusterError(f"cannot write to {self.folder.path}: {reason}.") from error
 
     def _write_summary(self) -> Path:
         state = {"status": self.status, "mlflow_run_id": self.tracked.run_id, "step": self._step}
-        self.folder.write_summary(state | {"metrics": self.metrics} | self._facts)
+        tracking = {"tracking": self.tracked.record()}
+        self.folder.write_summary(state | {"metrics": self.metrics} | self._facts | tracking)
         return self.folder.path
 
     def _save(self, result: Outcome, state: dict[str, Tensor]) -> None:
@@ -104,10 +157,19 @@ def _write_partition(problem: Problem, folder: Folder, picture: bool) -> None:
         folder.write("partition.png", draw_partition(census, problem.experiment))
 
 
-def start_tracking(tracker: Tracker, folder: Folder, *run: Any) -> TrackedRun:
-    """A refused login leaves no folder to block the name."""
+def start_tracking(
+    tracker: Tracker,
+    folder: Folder,
+    name: str,
+    settings: Mapping[str, Any],
+    tags: Mapping[str, Any],
+    parent: TrackedRun | None = None,
+) -> TrackedRun:
+    """Goes on with the folder's earlier MLflow run. A refused login leaves no new folder behind."""
+    earlier = folder.read_summary()
     try:
-        return tracker.start(*run)
+        return tracker.start(name, settings, tags, parent, earlier.get("tracking"))
     except InputError:
-        folder.path.rmdir()
+        if not earlier:
+            shutil.rmtree(folder.path)
         raise

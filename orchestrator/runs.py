@@ -1,30 +1,28 @@
 """One tracked run: on Ray actors, in this process, or as DDP on Ray Train."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from actors.messages import Began, Warned
-from dsgd import Experiment, InputError
+from actors.messages import Began
+from dsgd import Experiment, InputError, memory
+from dsgd.checkpoints.checkpoint import Checkpoint
 from dsgd.preparation import prepare
-from dsgd.problem import Problem
-from dsgd.training.events import Event, Result
-from dsgd.training.loop import events, follow
-from dsgd.training.trainer import Trainer, choose_device
+from dsgd.training.events import Result
+from orchestrator import backfill, engines
+from orchestrator.checkpoints import Checkpoints, files_in
 from orchestrator.display import Display
-from orchestrator.folder import Folder, results_folder, run_stem
+from orchestrator.extension import extended
+from orchestrator.folder import Folder, locked, results_folder, run_stem
 from orchestrator.record import Record
 from orchestrator.session import Session
-from orchestrator.tables import counted
+from orchestrator.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
-
-Engine = Callable[[Problem, Session], tuple[Began, Iterable[Event]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +41,15 @@ def run(
     local: bool = False,
     progress: bool = True,
     verbose: bool = False,
+    mirror: str | None = None,
 ) -> Run:
     """Train on Ray actors, or in this process if `local`. Writes a run folder and an MLflow run.
 
-    `verbose` shows Ray's and MLflow's logs, and what the actors print.
+    `verbose` shows Ray's and MLflow's logs, and what the actors print. The folder is copied to the
+    URI `mirror` as it changes.
     """
-    engine = _in_this_process if local else _on_actors
-    return _tracked(Experiment.of(experiment), engine, results, progress, verbose)
+    engine = engines.in_this_process if local else engines.on_actors
+    return _tracked(Experiment.of(experiment), engine, results, progress, verbose, mirror)
 
 
 def baseline(
@@ -58,11 +58,11 @@ def baseline(
     results: str | PathLike[str] = "results",
     progress: bool = True,
     verbose: bool = False,
+    mirror: str | None = None,
 ) -> Run:
     """As `run`, but with DistributedDataParallel on Ray Train in place of gossip."""
-    return _tracked(
-        centralized(Experiment.of(experiment)), _on_ray_train, results, progress, verbose
-    )
+    central = centralized(Experiment.of(experiment))
+    return _tracked(central, engines.on_ray_train, results, progress, verbose, mirror)
 
 
 def centralized(experiment: Experiment) -> Experiment:
@@ -78,88 +78,68 @@ def centralized(experiment: Experiment) -> Experiment:
     return experiment.override(dict.fromkeys(keys)).override({"algorithm": "allreduce"})
 
 
-def local_layout(device: torch.device) -> str:
-    held = "a GPU" if device.type == "cuda" else counted(torch.get_num_threads(), "core")
-    return f"this process on {held}"
+def go_on(
+    folder: Folder, experiment: Experiment, earlier_steps: int, local: bool, **options: Any
+) -> Run:
+    """The caller holds the folder's lock."""
+    engine = engines.in_this_process if local else engines.on_actors
+    if folder.read_summary()["path"] == "ddp" and not local:
+        engine = engines.on_ray_train
+    newest = files_in(folder.path).newest()
+    experiment = extended(experiment, earlier_steps, newest)
+    if newest is None:
+        log.info("The run has no checkpoint, so it starts again from step 0.")
+    return _tracked(experiment, engine, folder.path.parent, **options, earlier=(folder, newest))
+
+
+def complete_tracking(
+    folder: Folder, experiment: Experiment, progress: bool, verbose: bool, mirror: str | None
+) -> None:
+    """Give MLflow and the mirror whatever they lack of a run that has ended."""
+    display = Display(enabled=False)
+    with Session(experiment, None, folder.path.parent, display, verbose, mirror) as session:
+        session.mirror(folder.path)
+        backfill.fill_in(folder.path, session.tracker)
 
 
 def _tracked(
     experiment: Experiment,
-    engine: Engine,
+    engine: engines.Engine,
     results: str | PathLike[str],
     progress: bool,
     verbose: bool,
+    mirror: str | None,
+    earlier: tuple[Folder, Checkpoint | None] | None = None,
 ) -> Run:
-    on_ray = engine is not _in_this_process
+    on_ray = engine is not engines.in_this_process
     display = Display(enabled=progress, animated=on_ray)
-    with Session(experiment, experiment.name, results, display, verbose) as session:
-        session.begin(on_ray)
-        display.stage("Reading the data")
-        problem = prepare(experiment)
-        began, training = engine(problem, session)
+    session = Session(experiment, experiment.name, results, display, verbose, mirror)
+
+    def open_record(began: Began) -> Record:
         tracker, stem = (
             session.tracker,
             "ddp-" * (began.path == "ddp") + run_stem(problem.experiment),
         )
-        folder = Folder(results_folder(session.results), experiment.name, stem)
+        if earlier:
+            folder = earlier[0]
+        else:
+            folder = Folder.create(results_folder(session.results), experiment.name, stem)
+            until_all_is_sent.enter_context(locked(folder.path))
         record = Record(problem, folder, tracker, began)
-        display.begin(problem, folder.path.name, began)
-        result = _recorded(problem, training, record, display)
-    run_id = record.tracked.run_id
-    return Run(**vars(result), folder=folder.path, mlflow_run_id=run_id, actors=len(began.hosts))
+        session.mirror(folder.path)
+        return record
 
-
-def _in_this_process(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
-    if problem.experiment.cluster.actors not in ("auto", 1):
-        log.info("A local run has no actors, so cluster.actors has no effect.")
-    device = choose_device(problem.experiment.device)
-    trainer = Trainer(problem, device)
-    path = "stacked" if trainer.cohort.is_stacked else "plain"
-    return Began(local_layout(device), [], path), events(problem, trainer)
-
-
-def _on_actors(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
-    from actors import group, worker
-
-    disconnects = session.connect()
-    name = problem.experiment.name or run_stem(problem.experiment)
-    actors = session.enter_context(group.actor_group(problem, name, release=not disconnects))
-    session.display.stage("Starting the actors")
-    return worker.began(actors.layout, actors.seats), events(problem, actors)
-
-
-def _on_ray_train(problem: Problem, session: Session) -> tuple[Began, Iterable[Event]]:
-    from actors import ddp, placement
-    from actors.desk import Desk
-
-    session.connect()
-    with placement.reserved(problem) as (layout, _):  # Train itself would wait for ever
-        desk = Desk.open()
-        session.callback(desk.close)
-    session.display.stage("Starting Ray Train")
-
-    def messages() -> Iterator[Any]:
-        for message in desk.serve(ddp.training_job(problem, layout, desk)):
-            if isinstance(message, Exception):
-                raise message
-            if isinstance(message, Warned):
-                log.warning("%s", message.text)
-            else:
-                yield message
-
-    return next(stream := messages()), stream
-
-
-def _recorded(
-    problem: Problem, training: Iterable[Event], record: Record, display: Display
-) -> Result:
-    def on_event(event: Event) -> None:
-        record.take(event)
-        display.take(event)
-
-    try:
-        return follow(problem, training, on_event)
-    except BaseException as error:
-        record.close("failed" if isinstance(error, Exception) else "interrupted")
-        log.info("Run %s. Its metrics so far are in %s", record.status, record.folder.path)
-        raise
+    with ExitStack() as until_all_is_sent, session:
+        session.begin(on_ray)
+        display.stage("Reading the data")
+        problem, start = prepare(experiment), None
+        if not on_ray:
+            memory.check_fits(problem)
+        if earlier and earlier[1]:
+            start = Checkpoints(earlier[0].path, problem).usable(earlier[1])
+        supervisor = Supervisor(problem, display, open_record)
+        result = supervisor.run(engine, start, disconnects=on_ray and session.connect())
+    record = supervisor.record
+    assert record is not None
+    actors, run_id = record.folder.read_summary()["actors"], record.tracked.run_id
+    return Run(**vars(result), folder=record.folder.path, mlflow_run_id=run_id, actors=actors)

@@ -13,7 +13,7 @@ from dsgd.errors import ClusterError
 from orchestrator import studies, sweeps
 from orchestrator.config import load_space
 from orchestrator.folder import check_name_is_free, strict_json
-from orchestrator.options import DryRun, Json, Results, Verbose
+from orchestrator.options import DryRun, Json, Mirror, Results, Verbose
 from orchestrator.process import show_logs, stdout_reserved
 from orchestrator.studies.spaces import study_space
 from orchestrator.sweeps.results import Interrupted, Sweep
@@ -52,6 +52,7 @@ def sweep(
     settings: Overrides = None,
     results: Results = Path("results"),
     dry_run: DryRun = False,
+    mirror: Mirror = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -60,8 +61,8 @@ def sweep(
     loaded, results = load_space(space, settings or []), lookup.absolute(results)
     if dry_run:
         return _estimate(loaded, results, json)
-    start = partial(sweeps.start, loaded, sweeps.stem_of(space), results, True, verbose)
-    return _run(start, _show_sweep, json)
+    start = partial(sweeps.start, loaded, sweeps.stem_of(space), results, True, verbose, mirror)
+    return run_and_show(start, json, is_study=False)
 
 
 def study(
@@ -82,6 +83,7 @@ def study(
     ] = None,
     results: Results = Path("results"),
     dry_run: DryRun = False,
+    mirror: Mirror = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -90,10 +92,13 @@ def study(
     space, results = study_space(name, scale, protocol, settings or []), lookup.absolute(results)
     if dry_run:
         return _estimate(space, results, json)
-    return _run(partial(studies.start, space, results, True, verbose), _show_study, json)
+    return run_and_show(
+        partial(studies.start, space, results, True, verbose, mirror), json, is_study=True
+    )
 
 
-def _run(start: Callable[[], Sweep], show: Callable[[Sweep, bool], None], json: bool) -> None:
+def run_and_show(start: Callable[[], Sweep], json: bool, is_study: bool) -> None:
+    show = _show_study if is_study else _show_sweep
     try:
         with stdout_reserved(json):
             done = start()

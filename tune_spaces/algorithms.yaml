@@ -5,7 +5,7 @@ base:
   topology: ring
   data: {name: mnist, partition: dirichlet_equal, alpha: 0.1, val_fraction: 0.1}
   eval: {every: 50, max_examples: 10000}
-  network: {target: 0.9}
+  network: {target: 0.93}
 space:
   optimizer.lr: {grid: [0.1, 0.2, 0.3, 0.5, 0.8]}
 variants:

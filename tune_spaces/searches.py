@@ -1,6 +1,7 @@
 """Where a sweep's next point comes from: a list, or Optuna."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from itertools import cycle, islice, product
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,13 +19,19 @@ MAX_REPEATS = 10
 """When TPE has proposed this many points that were tried before, the next is drawn at random."""
 
 
+Drawn = dict[str, Any]
+
+
 class Search(Protocol):
     most: int
     """The trials that it may ask for."""
     at_once: int
     """The trials that may usefully run side by side."""
 
-    def ask(self, trial: int) -> Point | None: ...
+    def ask(self, trial: int, drawn: Drawn | None = None) -> Point | None:
+        """With what was `drawn` for it before, the same point again."""
+
+    def drawn(self, trial: int) -> Drawn: ...
 
     def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
         """Lower is better, and NaN is no result. ASHA may have stopped it after so many runs."""
@@ -39,8 +46,11 @@ class ListedSearch:
         self.most = self.at_once = len(points)
         self._points = iter(points)
 
-    def ask(self, trial: int) -> Point | None:
+    def ask(self, trial: int, drawn: Drawn | None = None) -> Point | None:
         return next(self._points, None)
+
+    def drawn(self, trial: int) -> Drawn:
+        return {}
 
     def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
         pass
@@ -72,7 +82,8 @@ class OptunaSearch:
         self._running: dict[int, optuna.Trial] = {}
         self._tried: set[object] = set()
 
-    def ask(self, trial: int) -> Point | None:
+    def ask(self, trial: int, drawn: Drawn | None = None) -> Point | None:
+        from optuna.samplers import PartialFixedSampler
         from optuna.trial import TrialState
 
         if trial >= self.most:
@@ -83,6 +94,9 @@ class OptunaSearch:
         own = study.sampler
         for attempt in range(100 * self._space.samples):
             study.sampler = own if attempt < MAX_REPEATS else self._at_random
+            if drawn:
+                with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
+                    study.sampler = PartialFixedSampler(drawn, study.sampler)
             asked = study.ask()
             values = {key: _suggested(asked, key, d) for key, d in dimensions.items()}
             study.sampler = own
@@ -92,6 +106,9 @@ class OptunaSearch:
                 return point_at(self._space, variant, values)
             study.tell(asked, state=TrialState.FAIL)
         return None  # rounding has left a range with fewer values than samples
+
+    def drawn(self, trial: int) -> Drawn:
+        return self._running[trial].params
 
     def tell(self, trial: int, loss: float, stopped_at: float | None = None) -> None:
         from optuna.trial import TrialState

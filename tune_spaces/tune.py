@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
@@ -11,26 +11,29 @@ from ray.tune.search import Searcher
 
 from dsgd import randomness
 from tune_spaces.points import Point
-from tune_spaces.searches import Search
 
 EARLY_RUNGS = (0.25, 0.5)
 """ASHA judges a trial at these shares of its first run, and then after 1, 2, 4, ... runs."""
 
 
+class Points(Protocol):
+    def ask(self) -> tuple[int, Point] | None: ...
+    def tell(self, trial: int, loss: float, stopped_at: float | None) -> None: ...
+
+
 class PointSearcher(Searcher):
     """Trials report a `loss`, in which lower is better whatever the metric."""
 
-    def __init__(self, search: Search, configure: Callable[[int, Point], dict[str, Any]]) -> None:
+    def __init__(self, search: Points, configure: Callable[[int, Point], dict[str, Any]]) -> None:
         super().__init__(metric="loss", mode="min")
         self._search, self._configure = search, configure
         self._numbers: dict[str, int] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        number = len(self._numbers)
-        if (point := self._search.ask(number)) is None:
+        if (asked := self._search.ask()) is None:
             return Searcher.FINISHED
-        self._numbers[trial_id] = number
-        return self._configure(number, point) | {"group": point.group}
+        self._numbers[trial_id], point = asked
+        return self._configure(*asked) | {"group": point.group}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

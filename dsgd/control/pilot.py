@@ -23,17 +23,17 @@ class Peaks:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self._squares = [0.0] * experiment.optimizer.phases
+        self.squares = [0.0] * experiment.optimizer.phases
         self.diverged = False
 
     def observe(self, state: int, distance_sq: float) -> None:
         if not math.isfinite(distance_sq):
             self.diverged, distance_sq = True, math.inf
         phase = self._experiment.optimizer.phase_at(state - 1, self._experiment.steps)
-        self._squares[phase] = max(self._squares[phase], distance_sq)
+        self.squares[phase] = max(self.squares[phase], distance_sq)
 
     def targets(self) -> tuple[float | None, ...]:
         """None for a phase in which the workers never part, or diverge."""
         fraction = self._experiment.control.peak_fraction or 0.0
-        peaks = map(math.sqrt, self._squares)
+        peaks = map(math.sqrt, self.squares)
         return tuple(fraction * peak if 0 < peak < math.inf else None for peak in peaks)

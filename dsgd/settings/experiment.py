@@ -14,6 +14,7 @@ from dsgd.settings.optimizer import OptimizerSettings
 from dsgd.settings.section import Section, section, setting
 from dsgd.settings.sections import (
     MAX_WORKERS,
+    CheckpointSettings,
     ClusterSettings,
     EvalSettings,
     ModelSettings,
@@ -84,6 +85,7 @@ class Experiment(Section):
     control: ControlSettings = section(ControlSettings)
     stability: StabilitySettings = section(StabilitySettings)
     eval: EvalSettings = section(EvalSettings)
+    checkpoints: CheckpointSettings = section(CheckpointSettings)
     tracking: TrackingSettings = section(TrackingSettings)
     cluster: ClusterSettings = section(ClusterSettings)
 

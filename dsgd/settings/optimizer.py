@@ -44,6 +44,11 @@ class OptimizerSettings(Section):
     milestones: tuple[float, ...] = setting(
         DEFAULT_MILESTONES, rules.list_of(rules.TIME), "Times at which the rate is divided by 10."
     )
+    cosine_steps: int | None = setting(
+        None,
+        rules.optional(rules.whole(2)),
+        "The cosine spans this many steps, and the rest keep its last rate. Null: the whole run.",
+    )
     warmup: float = setting(0.0, rules.TIME, "The rate rises linearly until this time.")
     warmup_lr: float | None = setting(
         None, rules.optional(rules.number()), "Instead, the rate is this until `warmup`."
@@ -60,6 +65,8 @@ class OptimizerSettings(Section):
             raise InputError("optimizer.betas: sgd has none. Set optimizer.momentum, or use adam.")
         if self.warmup_lr is not None and not self.warmup:
             raise InputError("optimizer.warmup_lr: needs optimizer.warmup, the time when it ends.")
+        if self.cosine_steps and self.schedule != "cosine":
+            raise InputError("optimizer.cosine_steps: needs optimizer.schedule=cosine.")
         if self.nesterov and not self.momentum:
             raise InputError("optimizer.nesterov: needs sgd with optimizer.momentum above 0.")
         if self.schedule != "milestones" and self.milestones not in ((), DEFAULT_MILESTONES):
@@ -101,8 +108,9 @@ class OptimizerSettings(Section):
         lr = self.peak_lr * min(1.0, (step + 1) / max(warmup, 1))
         if self.schedule == "milestones":
             return lr / 10 ** self.phase_at(step, steps)
-        if self.schedule == "cosine" and step > warmup:
-            return lr * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        span = self.cosine_steps or steps
+        if self.schedule == "cosine" and (step := min(step, span - 1)) > warmup:
+            return lr * (1 + math.cos(math.pi * (step - warmup) / (span - warmup))) / 2
         return lr
 
     def resolved(self, steps: int) -> Self:

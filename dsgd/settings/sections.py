@@ -69,6 +69,17 @@ class EvalSettings(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Section):
+    prefix = "checkpoints."
+    every_seconds: float | Literal["auto"] | None = setting(
+        "auto",
+        rules.optional(rules.auto_or(rules.number())),
+        "The time between checkpoints. `auto`: two minutes, or longer if saving would take over "
+        "3% of the time. Null: none at all.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrackingSettings(Section):
     prefix = "tracking."
     experiment: str = setting(
@@ -108,6 +119,14 @@ class ClusterSettings(Section):
         900.0,
         rules.number(positive=True),
         "How long to wait for nodes, or for room on a busy cluster.",
+    )
+    retries: int = setting(
+        3, rules.whole(0, 1000), "How often lost actors are replaced without any progress between."
+    )
+    hang_seconds: float = setting(
+        300.0,
+        rules.number(positive=True),
+        "An actor counts as lost once it has not answered, or none has computed, for this long.",
     )
     dashboard: bool | Literal["auto"] = setting(
         "auto",

@@ -83,7 +83,7 @@ def draw_pairs(
         own = workers == worker
         first = first_draws(positions[own], worker, pieces[worker], experiment)
         forks[own] = first // experiment.batch_size
-    checksums = _data_checksum(splits), _method_checksum(experiment)
+    checksums = data_checksum(splits), _method_checksum(experiment)
     return Pairs(positions, replacements, source, workers, forks, probes, *checksums)
 
 
@@ -97,7 +97,7 @@ def _method_checksum(experiment: Experiment) -> int:
     return zlib.crc32(text.encode())
 
 
-def _data_checksum(splits: dict[str, Examples]) -> int:
+def data_checksum(splits: dict[str, Examples]) -> int:
     crc = 0
     for part in (splits["train"], splits["val"]):
         for array in tree_leaves((part.inputs, part.targets)):

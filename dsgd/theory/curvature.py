@@ -117,16 +117,16 @@ class NetworkProxies:
         self._problem, self._models, self._exchange = problem, models, exchange
         self._batches = problem.batches("train", models.weights.device)
         self._pieces = np.concatenate(problem.pieces)
-        self._checkpoints: dict[int, Tensor] = {}
+        self.kept: dict[int, Tensor] = {}
 
     def keep(self, step: int, row: Tensor) -> None:
         """The first evaluation in each quarter of the run."""
-        self._checkpoints.setdefault(step * CHECKPOINTS // self._problem.experiment.steps, row)
+        self.kept.setdefault(step * CHECKPOINTS // self._problem.experiment.steps, row)
 
     def measure(self, last: Tensor) -> tuple[Incoherence | None, np.ndarray]:
         """Also returns each loss's last value. A joint call, which leaves the module unbound."""
         share, gather = self._exchange.share, self._exchange.gather
-        rows, own = [*self._checkpoints.values(), last], share(len(self._pieces))
+        rows, own = [*self.kept.values(), last], share(len(self._pieces))
         readings = np.array(gather([[self._reading(row, last, i) for row in rows] for i in own]))
         losses, slopes, norms = np.moveaxis(readings, -1, 0)
         steepest = norms.argmax(0).tolist()

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -111,6 +111,25 @@ class BoundsLog:
         checked = [*self._setup, *of_the_run]
         self.report = BoundsReport(step, k, _expressions(known, checked), checked)
         return logged | {f"theory_failed/{c.name}": int(not c.holds) for c in checked}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "steps": self._steps,
+            "losses": self._losses,
+            "distances": self._distances,
+            "gradient_distances": self._gradient_distances,
+            "spreads": list(map(asdict, self._spreads)),
+            "gradient_bound": self._gradient_bound,
+            "gradient_at_zero": self._gradient_at_zero,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._steps, self._losses = list(state["steps"]), list(state["losses"])
+        self._distances = list(state["distances"])
+        self._gradient_distances = list(state["gradient_distances"])
+        self._spreads = [constants.Spread(**fields) for fields in state["spreads"]]
+        self._gradient_bound = state["gradient_bound"]
+        self._gradient_at_zero = state["gradient_at_zero"]
 
     def _keep(self, step: int, evaluation: "Evaluation") -> None:
         experiment, gradients = self._problem.experiment, evaluation.gradients

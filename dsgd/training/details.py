@@ -1,6 +1,7 @@
 """An evaluation's scores, with what the settings ask for beyond the consensus model's."""
 
 import numpy as np
+from torch import Tensor
 
 from dsgd.problem import Problem
 from dsgd.synthetic.solvable import Solvable
@@ -44,6 +45,16 @@ class Details:
             examples, losses = self._evaluator.training_losses()
             tables["examples"] = {"example": examples, "loss": losses}
         return metrics, tables
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """The consensus models that the proxies of incoherence keep."""
+        kept = self._proxies.kept if self._proxies else {}
+        return {str(quarter): self._models.layout.views(row.cpu()) for quarter, row in kept.items()}
+
+    def restore(self, state: dict[str, dict[str, Tensor]]) -> None:
+        if self._proxies:
+            pack, like = self._models.layout.pack, self._models.weights
+            self._proxies.kept = {int(quarter): pack(own, like) for quarter, own in state.items()}
 
     def _of_repeats(self, step: int) -> tuple[dict[str, float], dict[str, Columns]]:
         exchange, scores = self._exchange, []

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
+    from dsgd.checkpoints.checkpoint import Part, State
     from dsgd.stability.gaussian import GaussianCheck
     from dsgd.stability.twins import Twins
     from dsgd.theory.report import BoundsReport
@@ -45,6 +46,16 @@ class Result(Outcome):
 
 
 @dataclass(frozen=True)
+class Started:
+    """The first event. Whatever an earlier attempt told beyond this is void."""
+
+    step: int
+    done: int
+    history: list[dict[str, float]]
+    tables: dict[str, Columns]
+
+
+@dataclass(frozen=True)
 class Progress:
     run: Literal["pilot", "base", "twins"]
     """Which has just advanced."""
@@ -65,10 +76,23 @@ class Evaluated:
 
 
 @dataclass(frozen=True)
+class SavedPart:
+    part: "Part"
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Saved:
+    """With the parts just before it, a checkpoint."""
+
+    state: "State"
+
+
+@dataclass(frozen=True)
 class Ended:
     outcome: Outcome
     state: dict[str, Tensor]
     """The consensus model's."""
 
 
-Event = Progress | Evaluated | Ended
+Event = Started | Progress | Evaluated | SavedPart | Saved | Ended

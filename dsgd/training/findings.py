@@ -8,6 +8,7 @@ from dataclasses import astuple, fields
 import numpy as np
 
 from dsgd import traffic
+from dsgd.checkpoints.checkpoint import State
 from dsgd.control.controller import ControlledStep
 from dsgd.problem import Problem
 from dsgd.stability.gaussian import GaussianCheck
@@ -57,6 +58,23 @@ class Findings:
         if self._bounds:
             metrics |= self._bounds.add(step, evaluation, metrics)
         return metrics
+
+    def state(self) -> State:
+        return {
+            "tables": self.tables,
+            "seconds_to_target": self._to_target,
+            "bounds": self._bounds and self._bounds.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self._tables.update({name: [columns] for name, columns in state["tables"].items()})
+        self._to_target = state["seconds_to_target"]
+        if self._bounds:
+            self._bounds.restore(state["bounds"])
+
+    @property
+    def tables(self) -> dict[str, Columns]:
+        return {name: columns for name in self._tables if (columns := self.table(name))}
 
     @property
     def twins(self) -> Twins | None:

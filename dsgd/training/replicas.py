@@ -3,19 +3,22 @@
 They use the same memory, kernels and shapes, so equal inputs give equal bits.
 """
 
-import logging
-from collections import deque
 from dataclasses import dataclass, replace
-from types import ModuleType
-from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from dsgd import memory
+from dsgd.checkpoints.checkpoint import State
 from dsgd.control.controller import ControlledStep, Controller, Tally
 from dsgd.errors import InputError
-from dsgd.models.attributes import Attributes, attributes_of, restore_attributes
+from dsgd.models.attributes import (
+    Attributes,
+    attributes_of,
+    changed_attributes,
+    contents,
+    restore_attributes,
+    with_changes,
+)
 from dsgd.problem import Problem
 from dsgd.traffic import HOPS, LINK_BYTES, Traffic
 from dsgd.training.cohort import Cohort
@@ -44,7 +47,8 @@ class Replicas:
         device = cohort.weights.device
         self.links = Links(problem.topology, exchange, device, problem.experiment)
         self.controller = Controller(problem, cohort, self.links, exchange)
-        self._key, self._arguments = BASE, _contents(problem.algorithm)
+        self._key, self._arguments = BASE, contents(problem.algorithm)
+        self._first_attributes = attributes_of(*problem.user_objects)
         self._waiting: dict[int, _Counters] = {}
         share = len(cohort.workers) / problem.experiment.workers
         self.shelf = Shelf(
@@ -109,17 +113,51 @@ class Replicas:
         assert weights is not None
         return weights
 
+    @property
+    def keys(self) -> list[int]:
+        """Of all runs. The last is in the cohort."""
+        return [*(key for key in sorted(self._waiting) if key != self._key), self._key]
+
+    @property
+    def algorithm_has_changed(self) -> bool:
+        return contents(self._problem.algorithm) != self._arguments
+
+    def tensors(self, key: int) -> dict[str, Tensor]:
+        own = self.cohort.tensors()
+        if key == self._key:
+            return own
+        return {name: rows for name in own if (rows := self.shelf.get(key, name)) is not None}
+
+    def state(self, key: int) -> State:
+        """What a run has besides its tensors."""
+        counters = self._counters() if key == self._key else self._waiting[key]
+        return {
+            "step": counters.step,
+            "traffic": counters.traffic._asdict(),
+            "control": vars(counters.tally),
+            "attributes": changed_attributes(counters.attributes, self._first_attributes),
+        }
+
+    def restore(self, key: int, state: State, waits: bool) -> None:
+        """The cohort has been given that run's tensors."""
+        device, traffic = self.cohort.weights.device, Traffic(**state["traffic"])
+        attributes = with_changes(self._first_attributes, state["attributes"], device)
+        self._become(key, _Counters(state["step"], traffic, Tally(**state["control"]), attributes))
+        if waits:
+            self._park(key)
+        self._problem.network.start_training()
+
+    def _counters(self) -> _Counters:
+        attributes = attributes_of(*self._problem.user_objects)
+        tally = replace(self.controller.tally)
+        return _Counters(self.cohort.step, self.links.traffic, tally, attributes)
+
     def _park(self, key: int) -> None:
         self.shelf.put(key, self.cohort.tensors())
-        self._waiting[key] = _Counters(
-            self.cohort.step,
-            self.links.traffic,
-            replace(self.controller.tally),
-            attributes_of(*self._problem.user_objects),
-        )
+        self._waiting[key] = self._counters()
 
     def _load(self, key: int) -> None:
-        if _contents(self._problem.algorithm) != self._arguments:
+        if self.algorithm_has_changed:
             raise InputError(
                 "algorithm: it changes its own attributes, which twins or a pilot run would share "
                 "with the base run. Use cohort.step, and keep the rest in cohort.state(name)."
@@ -130,7 +168,10 @@ class Replicas:
                 tensor.zero_()
             else:
                 tensor.copy_(stored)
-        counters, pairs = self._waiting[key], self._problem.pairs
+        self._become(key, self._waiting[key])
+
+    def _become(self, key: int, counters: _Counters) -> None:
+        pairs = self._problem.pairs
         self.cohort.step = counters.step
         self.links.traffic = counters.traffic
         self.controller.tally = replace(counters.tally)
@@ -140,17 +181,3 @@ class Replicas:
             example = self._replacements.take(pairs.replacements[[key]])
             self.cohort.batches.substitute = int(pairs.positions[key]), example
         self._key = key
-
-
-def _contents(value: Any, depth: int = 5) -> Any:
-    """Changes when the value does, or anything that it holds."""
-    if isinstance(value, Tensor):
-        return id(value), value._version
-    if isinstance(value, np.ndarray):
-        return value.tobytes()
-    if not depth or isinstance(value, type | ModuleType | logging.Logger):
-        return None
-    if isinstance(value, list | tuple | deque):
-        return [_contents(item, depth - 1) for item in value]
-    held = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    return repr(value) if held is None else {k: _contents(v, depth - 1) for k, v in held.items()}

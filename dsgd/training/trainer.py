@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from dsgd import randomness
+from dsgd.checkpoints.checkpoint import Part, State
+from dsgd.checkpoints.parts import packed, parts_of, unpack
 from dsgd.control.controller import ControlledStep
 from dsgd.control.pilot import Peaks, pilot_steps
 from dsgd.cost import step_seconds
@@ -156,6 +158,47 @@ class Trainer:
     def consensus_state(self) -> dict[str, Tensor]:
         """The `state_dict` of the model that was last evaluated."""
         return self._problem.network.state()
+
+    def state(self) -> State | None:
+        """A joint call. None if the algorithm keeps state where no checkpoint finds it."""
+        replicas, gather = self.replicas, self._exchange.gather
+        if any(gather([replicas.algorithm_has_changed])):
+            return None
+        # Python attributes of the model belong to a process, so each cohort's are kept.
+        runs = {str(key): gather([replicas.state(key)]) for key in replicas.keys}
+        parts = [part for key in replicas.keys for part in gather(parts_of(key, self.cohort))]
+        return {
+            "runs": runs,
+            "parts": parts,
+            "targets": replicas.controller.targets,
+            "peaks": {"squares": self._peaks.squares, "diverged": self._peaks.diverged},
+            "extremes": self._extremes and vars(self._extremes),
+            "controlled": list(map(vars, self._controlled)),
+            "batch_losses": np.sum(gather([self._batch_losses]), 0),
+            "incoherence": self._details.state(),
+        }
+
+    def part(self, part: Part) -> bytes | None:
+        """None unless it is this cohort's."""
+        if part.start not in self.cohort.workers:
+            return None
+        return packed(part, self.replicas.tensors(part.run), self.cohort)
+
+    def restore_part(self, part: Part, content: bytes) -> None:
+        unpack(part, content, self.cohort)
+
+    def restore(self, run: int, state: State) -> None:
+        rank, cohorts = self._exchange.rank, state["runs"][str(run)]
+        own = cohorts[rank * len(cohorts) // len(self._exchange.ranges)]
+        self.replicas.restore(run, own, waits=str(run) != [*state["runs"]][-1])
+        self.replicas.controller.targets = tuple(state["targets"])
+        self._peaks.squares = list(state["peaks"]["squares"])
+        self._peaks.diverged = state["peaks"]["diverged"]
+        if self._extremes:
+            self._extremes = Extremes(**state["extremes"] | {"t_gamma": self._extremes.t_gamma})
+        self._controlled = [ControlledStep(**row) for row in state["controlled"]]
+        self._batch_losses = [loss if rank == 0 else 0.0 for loss in state["batch_losses"].tolist()]
+        self._details.restore(state["incoherence"])
 
     def worker_parameters(self) -> dict[str, Tensor]:
         """Each trainable parameter of the run in the cohort, as [workers, ...]."""

@@ -40,13 +40,16 @@ def study(
     results: str | PathLike[str] = "results",
     progress: bool = True,
     verbose: bool = False,
+    mirror: str | None = None,
 ) -> Study:
     """Run a study. The overrides are those of a sweep."""
     space = study_space(name, scale, protocol, changes=overrides or {})
-    return of_sweep(start(space, lookup.absolute(results), progress, verbose))
+    return of_sweep(start(space, lookup.absolute(results), progress, verbose, mirror))
 
 
-def start(space: SearchSpace, results: Path, progress: bool, verbose: bool) -> "Sweep":
+def start(
+    space: SearchSpace, results: Path, progress: bool, verbose: bool, mirror: str | None
+) -> "Sweep":
     """At the paper's scale, an estimate comes first."""
     tags = space.base["tracking"]["tags"]
     if progress and tags[SCALE_TAG] == "paper":
@@ -55,7 +58,9 @@ def start(space: SearchSpace, results: Path, progress: bool, verbose: bool) -> "
         from orchestrator.sweeps import dry_run, table
 
         table.print_plan(replace(dry_run.estimate(space, points), trials=[]))
-    return sweeps.start(space, f"{tags[STUDY_TAG]}-{tags[SCALE_TAG]}", results, progress, verbose)
+    return sweeps.start(
+        space, f"{tags[STUDY_TAG]}-{tags[SCALE_TAG]}", results, progress, verbose, mirror
+    )
 
 
 def of_sweep(sweep: "Sweep") -> Study:

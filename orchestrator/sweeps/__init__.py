@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsgd import lookup
 from orchestrator.config import load_space
-from orchestrator.folder import check_name_is_free
+from orchestrator.folder import Folder, check_name_is_free
 from tune_spaces import SearchSpace
 from tune_spaces.overrides import overridden
 from tune_spaces.points import first_points
@@ -24,6 +24,7 @@ def sweep(
     results: str | PathLike[str] = "results",
     progress: bool = True,
     verbose: bool = False,
+    mirror: str | None = None,
 ) -> "Sweep":
     """Run a search space, given as such, as a dict, as a file or by a shipped one's name.
 
@@ -33,16 +34,24 @@ def sweep(
     if isinstance(space, str | PathLike):
         stem, space = stem_of(space), load_space(space)
     space = overridden(SearchSpace.of(space), overrides or {})
-    return start(space, stem, lookup.absolute(results), progress, verbose)
+    return start(space, stem, lookup.absolute(results), progress, verbose, mirror)
 
 
-def start(space: SearchSpace, stem: str, results: Path, progress: bool, verbose: bool) -> "Sweep":
-    """`stem` begins the folder's name, unless the space has one."""
+def start(
+    space: SearchSpace,
+    stem: str,
+    results: Path,
+    progress: bool,
+    verbose: bool,
+    mirror: str | None,
+    earlier: Folder | None = None,
+) -> "Sweep":
+    """`stem` begins the folder's name, unless the space has one or an `earlier` sweep goes on."""
     check_name_is_free(results, space.name)
     points = first_points(space)
     from orchestrator.sweeps.driver import run_sweep
 
-    return run_sweep(space, points, stem, results, progress, verbose)
+    return run_sweep(space, points, stem, results, progress, verbose, mirror, earlier)
 
 
 def stem_of(source: str | PathLike[str]) -> str:

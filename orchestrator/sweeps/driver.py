@@ -2,26 +2,34 @@
 
 import gc
 import logging
+import math
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+
+from ray.exceptions import RayError
 
 from actors.desk import Desk
 from dsgd import memory
 from dsgd.data.cache import DataCache
+from dsgd.errors import ClusterError
 from dsgd.preparation import prepare
+from orchestrator import backfill
 from orchestrator.display import Display
-from orchestrator.folder import Folder
+from orchestrator.folder import Folder, locked
+from orchestrator.interrupts import Interrupts
 from orchestrator.reports import report
 from orchestrator.session import Session
 from orchestrator.sweeps import table
 from orchestrator.sweeps.checks import checked_problems, mode_of, said_once
 from orchestrator.sweeps.division import Division, settled_capacity
+from orchestrator.sweeps.journal import Journal
 from orchestrator.sweeps.ledger import Ledger
 from orchestrator.sweeps.record import SweepRecord
 from orchestrator.sweeps.results import Interrupted, Sweep
@@ -50,14 +58,25 @@ def run_sweep(
     results: Path,
     progress: bool,
     verbose: bool,
+    mirror: str | None,
+    earlier: Folder | None,
 ) -> Sweep:
-    session = Session(points[0].experiment, space.name, results, Display(progress), verbose)
-    with ThreadPoolExecutor(1) as thread:
+    session = Session(points[0].experiment, space.name, results, Display(progress), verbose, mirror)
+    with ThreadPoolExecutor(1) as thread, ExitStack() as until_the_end:
+
+        def open_folder() -> Folder:
+            if earlier:
+                backfill.fill_in(earlier.path, session.tracker)
+                return earlier
+            folder = Folder.create(session.results, space.name, stem)
+            until_the_end.enter_context(locked(folder.path))
+            return folder
+
         with ExitStack() as until_ray_ends, session, said_once():
             session.begin()
-            driver, status = Driver(space, points, stem, session), "finished"
+            driver = Driver(space, points, open_folder, session)
             try:
-                driver.run()
+                status = driver.run()
             except KeyboardInterrupt:
                 status = "interrupted"
             except Exception:
@@ -70,15 +89,22 @@ def run_sweep(
                 gc.disable()
                 until_ray_ends.callback(gc.enable)
             drawing = thread.submit(report, sweep.folder)
+            if mirror:  # its last copy is made as the session ends
+                wait([drawing])
         sweep = driver.record.with_report(sweep, drawing)
     if status == "interrupted":
+        log.info("To go on: %s", command("resume", sweep.folder.name, results=sweep.folder.parent))
         raise Interrupted(sweep)
     return sweep
 
 
 class Driver:
     def __init__(
-        self, space: SearchSpace, points: Sequence[Point], stem: str, session: Session
+        self,
+        space: SearchSpace,
+        points: Sequence[Point],
+        open_folder: Callable[[], Folder],
+        session: Session,
     ) -> None:
         """Checks every point, and the cluster, and only then makes the sweep's folder."""
         self._space, self._session, self._search = space, session, search_of(space, points)
@@ -94,8 +120,9 @@ class Driver:
         desk = self._desk = Desk.open()
         session.callback(desk.close)
 
-        tracker, folder = session.tracker, Folder(session.results, space.name, stem)
+        tracker, folder = session.tracker, open_folder()
         self.record = SweepRecord(space, self._mode, folder, tracker)
+        session.mirror(folder.path)
         self._ledger = Ledger(
             space,
             folder.path,
@@ -104,17 +131,37 @@ class Driver:
             desk,
             lambda experiment: division.sharing(prepare(experiment, cache)),
         )
-        patience = points[0].experiment.cluster.wait_seconds
-        self._tuning = Tuning(space, self._search, at_once, self._configure, desk, patience)
+        journal, self._interrupts = Journal(self._search, folder.path), Interrupts()
+        journal.replay(self._settle)
+        self.record.write("running", self._ledger.trials)
+        self._tuning = Tuning(
+            *(space, journal, at_once, self._configure, desk),
+            cluster=points[0].experiment.cluster,
+            pause=self._interrupts.asked,
+            is_training=self._ledger.is_training,
+        )
         session.display.say(f"Sweep {folder.path.name}")
         session.display.say(table.headline(space, self._search.most, at_once, layouts))
         session.display.say(f"Watch it with: {command('ui', results=session.results)}")
 
-    def run(self) -> None:
+    def run(self) -> str:
+        """Returns the sweep's status."""
+        try:
+            with self._interrupts:
+                self._serve()
+        except (ClusterError, RayError):
+            if not self._interrupts.asked.is_set():  # or else the signal has ended the cluster too
+                raise
+        return "interrupted" if self._interrupts.asked.is_set() else "finished"
+
+    def _serve(self) -> None:
         display, total = self._session.display, self._search.most
-        display.count(done := 0, total)
+        if done := len(self._ledger.trials):
+            display.say(f"{done} of them ended earlier, and are not run again")
+        display.count(done, total)
         job, due = partial(self._tuning, self._session.verbose), 0.0
         for message in self._desk.serve(job):
+            self._interrupts.alive()
             if trial := self._ledger.take(*message):
                 display.count(done := done + 1, total)
                 display.say(table.trial_line(trial, self._space.metric))
@@ -133,8 +180,20 @@ class Driver:
                 f"{ENDINGS[status]} when {len(trials)} of {self._search.most} trials had begun."
             )
         if status == "failed":
-            log.info("Sweep failed. Its trials so far are in %s", self.record.folder.path)
+            folder = self.record.folder.path
+            log.info(
+                "Sweep failed. To go on: %s", command("resume", folder.name, results=folder.parent)
+            )
         return self.record.close(status, trials, notes)
+
+    def _settle(self, number: int, point: Point, stopped: bool) -> float | None:
+        if (trial := self._ledger.settle(number, point, stopped)) is None:
+            return None
+        return self._sign * fmean(trial.scores) if trial.status == "finished" else math.nan
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self._mode == "min" else -1
 
     def _configure(self, number: int, point: Point) -> dict[str, Any]:
         """What Tune gives the trial."""
@@ -146,6 +205,6 @@ class Driver:
             "seeds": list(self._space.trial_seeds),
             "layout": list(astuple(self._division.layout(point.experiment))),
             "metric": self._space.metric,
-            "sign": 1 if self._mode == "min" else -1,
+            "sign": self._sign,
             "rungs": list(EARLY_RUNGS) if self._space.early_stopping == "asha" else [],
         }

@@ -5,16 +5,19 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from actors.desk import Desk
-from actors.messages import Began, Wanted, Warned
+from actors.messages import AlreadyEnded, Began, Over, Wanted, Warned
 from actors.parcel import Packer
 from dsgd import Experiment, InputError
+from dsgd.checkpoints.checkpoint import Paused
 from dsgd.problem import Problem
+from orchestrator.checkpoints import Checkpoints
 from orchestrator.folder import Folder
 from orchestrator.record import Record
 from orchestrator.sweeps.results import Trial
@@ -25,24 +28,22 @@ from tune_spaces.points import Point
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Over:
-    """Tune has ended the trial."""
-
-    error: str | None = None
-
-
 @dataclass
 class _Entry:
     point: Point
     folder: Path
-    problems: dict[int, Problem] = field(default_factory=dict)
-    """By seed, until its run begins."""
+    wanted: dict[int, tuple[str, Problem | None]] = field(default_factory=dict)
+    """By seed, until its run begins: the key of its answer, and its problem."""
     record: Record | None = None
     """Of the latest run."""
-    tracked: list[TrackedRun] = field(default_factory=list)
-    ended: list[tuple[str, dict[str, float]]] = field(default_factory=list)
-    """Each seed's status and last metrics."""
+    is_training: bool = False
+    run_ids: dict[int, Callable[[], str | None]] = field(default_factory=dict)
+    ended: dict[int, AlreadyEnded] = field(default_factory=dict)
+    latest: dict[str, float] = field(default_factory=dict)
+    """The metrics of a run that an earlier command left unfinished."""
+
+    def run_folder(self, seed: int) -> Folder:
+        return Folder(self.folder / f"seed-{seed}")
 
 
 class Ledger:
@@ -58,19 +59,38 @@ class Ledger:
         self._space, self._folder, self._tracker, self._parent = space, folder, tracker, parent
         self._desk, self._prepare, self._packer = desk, prepare, Packer()
         self._open: dict[int, _Entry] = {}
-        self._closed: dict[int, tuple[Trial, list[TrackedRun]]] = {}
+        self._closed: dict[int, tuple[Trial, list[Callable[[], str | None]]]] = {}
 
     @property
     def trials(self) -> list[Trial]:
         """Those that are over, with the runs that MLflow has taken by now."""
         return [
-            replace(trial, mlflow_run_ids=[run.run_id for run in tracked])
-            for _, (trial, tracked) in sorted(self._closed.items())
+            replace(trial, mlflow_run_ids=[run_id() for run_id in run_ids])
+            for _, (trial, run_ids) in sorted(self._closed.items())
         ]
 
+    def is_training(self) -> bool:
+        """Whether any run has begun, and has neither ended nor paused."""
+        return any(entry.is_training for entry in list(self._open.values()))
+
     def add(self, number: int, point: Point) -> None:
+        """With whatever its folder holds from an earlier command."""
         label = re.sub(r"[^\w=.,+-]+", "_", ",".join(point.words), flags=re.ASCII)[:100]
-        self._open[number] = _Entry(point, self._folder / f"trial-{number:03}_{label}".rstrip("_."))
+        entry = _Entry(point, self._folder / f"trial-{number:03}_{label}".rstrip("_."))
+        for seed in self._space.trial_seeds:
+            if summary := entry.run_folder(seed).read_summary():
+                metrics = {k: math.nan if v is None else v for k, v in summary["metrics"].items()}
+                entry.run_ids[seed], entry.latest = partial(summary.get, "mlflow_run_id"), metrics
+                if summary["status"] in ("finished", "diverged"):
+                    entry.ended[seed] = AlreadyEnded(summary["status"], metrics)
+        self._open[number] = entry
+
+    def settle(self, number: int, point: Point, stopped: bool) -> Trial | None:
+        """An earlier command's trial, if nothing of it is left to run."""
+        self.add(number, point)
+        if stopped or len(self._open[number].ended) == len(self._space.trial_seeds):
+            return self._close(number, "stopped")
+        return None
 
     def take(self, number: int, seed: int, message: Any) -> Trial | None:
         """Returns the trial if it is now over."""
@@ -79,73 +99,91 @@ class Ledger:
         if isinstance(message, Over):
             return self._close(number, "failed" if message.error else "stopped", message.error)
         if isinstance(message, Wanted):
-            self._desk.answer((number, seed), self._parcel(entry, seed))
+            self._forget(entry, seed)
+            self._desk.answer(message.key, self._answer(entry, seed, message.key))
         elif isinstance(message, Began):
             self._begin(number, entry, seed, message)
         elif isinstance(message, Warned):
-            log.warning("Trial %d, seed %d: %s", number, seed, message.text)
+            log.warning(
+                "Trial %d%s: %s", number, "" if seed is None else f", seed {seed}", message.text
+            )
+        elif isinstance(message, Paused):
+            entry.is_training = False
         elif entry.record:
             entry.record.take(message)
             if entry.record.status != "running":
-                entry.ended.append((entry.record.status, entry.record.metrics))
+                entry.ended[seed] = AlreadyEnded(entry.record.status, entry.record.metrics)
+                entry.is_training = False
         return None
 
     def close(self, status: str) -> None:
         """End every trial that has begun."""
         for number, entry in list(self._open.items()):
-            if entry.record:
+            if entry.run_ids:
                 self._close(number, status)
 
-    def _parcel(self, entry: _Entry, seed: int) -> object:
+    def _answer(self, entry: _Entry, seed: int, key: str) -> object:
+        entry.wanted[seed] = key, None
+        if seed in entry.ended:
+            return entry.ended[seed]
         try:
-            entry.problems[seed] = self._prepare(replace(entry.point.experiment, seed=seed))
-            return self._packer.pack(entry.problems[seed])
+            problem = self._prepare(replace(entry.point.experiment, seed=seed))
+            entry.wanted[seed] = key, problem
+            start = Checkpoints(entry.run_folder(seed).path, problem).usable()
+            return self._packer.pack(problem, start)
         except Exception as error:  # the trial raises it, and fails like any other
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
             return InputError(f"{kind}{error}")
 
+    def _forget(self, entry: _Entry, seed: int) -> Problem | None:
+        key, problem = entry.wanted.pop(seed, (None, None))
+        if key:
+            self._desk.forget(key)
+        return problem
+
     def _begin(self, number: int, entry: _Entry, seed: int, began: Began) -> None:
-        self._desk.forget((number, seed))
-        point, sweep = entry.point, self._folder.name
-        tags = {"dsgd.sweep": sweep, "dsgd.trial": number}
-        tags |= {"dsgd.variant": point.variant} if point.variant else {}
-        entry.record = Record(
-            entry.problems.pop(seed),
-            Folder(entry.folder, f"seed-{seed}"),
-            self._tracker,
-            began,
-            name=" ".join([*point.words, f"seed={seed}"])[:250],
-            tags=tags,
-            parent=self._parent,
-        )
-        entry.record.board.describe(f"{number:03} {sweep}", point.params, self._space.metric)
-        entry.tracked.append(entry.record.tracked)
+        problem, folder, point = self._forget(entry, seed), entry.run_folder(seed), entry.point
+        if not entry.record or entry.record.folder.path != folder.path:  # or else it starts again
+            assert problem is not None
+            tags = {"dsgd.sweep": self._folder.name, "dsgd.trial": number}
+            tags |= {"dsgd.variant": point.variant} if point.variant else {}
+            name = " ".join([*point.words, f"seed={seed}"])[:250]
+            folder.path.mkdir(parents=True, exist_ok=True)
+            (entry.folder / "error.txt").unlink(missing_ok=True)
+            entry.record = Record(problem, folder, self._tracker, began, name, tags, self._parent)
+            title = f"{number:03} {self._folder.name}"
+            entry.record.board.describe(title, point.params, self._space.metric)
+            entry.run_ids[seed] = partial(getattr, entry.record.tracked, "run_id")
+        entry.record.begin(began)
+        entry.is_training = True
 
     def _close(self, number: int, cause: str, error: str | None = None) -> Trial:
         """`cause` is its status if its own runs give it none."""
         entry = self._open.pop(number)
-        for seed in self._space.trial_seeds[len(entry.tracked) :][:2]:
-            self._desk.forget((number, seed))
+        for seed in list(entry.wanted):
+            self._forget(entry, seed)
         if entry.record:
             entry.record.close(cause)
         if error:
             entry.folder.mkdir(exist_ok=True)
             (entry.folder / "error.txt").write_text(f"{error}\n", "utf-8")
-        statuses, finals = [status for status, _ in entry.ended], [m for _, m in entry.ended]
+        statuses = [run.status for run in entry.ended.values()]
+        finals = [run.metrics for run in entry.ended.values()]
         status = "finished" if len(statuses) == len(self._space.trial_seeds) else cause
+        latest = entry.record.metrics if entry.record else entry.latest
         trial = Trial(
             number=number,
             params=entry.point.params,
             status="diverged" if "diverged" in statuses and not error else status,
-            metrics=_means(finals) if finals or error or not entry.record else entry.record.metrics,
+            metrics=_means(finals) if finals or error else latest,
             scores=[metrics[self._space.metric] for metrics in finals],
-            mlflow_run_ids=[run.run_id for run in entry.tracked],
+            mlflow_run_ids=[run_id() for run_id in entry.run_ids.values()],
             folder=entry.folder,
             error=error,
             group=entry.point.group,
             experiment=entry.point.experiment,
         )
-        self._closed[number] = trial, entry.tracked
+        self._closed[number] = trial, list(entry.run_ids.values())
         return trial
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from orchestrator import store
+from orchestrator.code import code_files
 from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder
 from orchestrator.record import start_tracking
@@ -30,6 +31,7 @@ class SweepRecord:
         base = settings.pop("base")  # under a run's own keys, so that MLflow lines them up
         tags = {"dsgd.sweep": name, **((base.get("tracking") or {}).pop("tags", None) or {})}
         self.tracked = start_tracking(tracker, folder, name, base | {"sweep": settings}, tags)
+        self._code = code_files(space)
         folder.write("space.yaml", as_yaml(space).encode())
         self.write("running", [])
 
@@ -48,7 +50,12 @@ class SweepRecord:
             comparison=page and mlflow_address(self.folder.path.parent) + page,
             rows=trial_rows(trials, ranking),
         )
-        write_files(self.folder, sweep, mode=self._mode, versions=library_versions())
+        facts = {
+            "versions": library_versions(),
+            "code": self._code,
+            "tracking": self.tracked.record(),
+        }
+        write_files(self.folder, sweep, mode=self._mode, **facts)
         return sweep
 
     def close(self, status: str, trials: Sequence[Trial], notes: Sequence[str]) -> Sweep:

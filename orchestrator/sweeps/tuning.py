@@ -19,13 +19,14 @@ from rich.text import Text
 from actors import overrides
 from actors.desk import Desk
 from actors.layout import Layout
+from actors.messages import Over, Warned
 from actors.placement import Waiting
-from actors.trial import TrialRunner
-from orchestrator.sweeps.ledger import Over
+from actors.pulse import LOOKS
+from actors.trial import REPORT_SECONDS, TrialRunner
+from dsgd.settings import ClusterSettings
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point
-from tune_spaces.searches import Search
-from tune_spaces.tune import PointSearcher, Scheduler
+from tune_spaces.tune import Points, PointSearcher, Scheduler
 
 LOOK_SECONDS = 2.0
 """While no trial runs, the cluster is asked this often whether one has been placed."""
@@ -49,14 +50,20 @@ class Tuning(tune.Callback):
     def __init__(
         self,
         space: SearchSpace,
-        search: Search,
+        search: Points,
         at_once: int,
         configure: Callable[[int, Point], dict[str, Any]],
         desk: Desk,
-        wait_seconds: float,
+        cluster: ClusterSettings,
+        pause: threading.Event,
+        is_training: Callable[[], bool],
     ) -> None:
+        """After `pause` it ends once no run `is_training`, which gives them the time to save."""
         self.stop, self.out_of_time = threading.Event(), False
-        self._space, self._desk, self._wait_seconds = space, desk, wait_seconds
+        self._space, self._desk, self._cluster = space, desk, cluster
+        self._pause, self._is_training = pause, is_training
+        self._silent: dict[str, int] = {}
+        self._next_watch = 0.0
         self._searcher = ConcurrencyLimiter(PointSearcher(search, configure), at_once)
         self._deadline: float | None = None
 
@@ -77,6 +84,7 @@ class Tuning(tune.Callback):
                 scheduler=Scheduler(asha, seeds),
                 callbacks=[self],
                 reuse_actors=True,
+                max_failures=self._cluster.retries,
                 raise_on_failed_trial=False,
                 storage_path=storage,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -85,7 +93,7 @@ class Tuning(tune.Callback):
 
     def setup(self, *_: Any, **__: Any) -> None:
         """Starts the clock on a wait for room."""
-        self._waiting = Waiting(self._wait_seconds)
+        self._waiting = Waiting(self._cluster.wait_seconds)
         self._next_look = time.monotonic() + LOOK_SECONDS
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
@@ -97,6 +105,11 @@ class Tuning(tune.Callback):
     ) -> None:
         self._desk.post((trial.config["trial"], 0, Over()))
 
+    def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._silent.pop(trial.trial_id, None)
+        note = "it lost an actor, and goes on from its last checkpoint."
+        self._desk.post((trial.config["trial"], None, Warned(note)))
+
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         error = Path(trial.error_file).read_text().partition("\n")[2]  # after Tune's heading
         self._desk.post((trial.config["trial"], 0, Over(Text.from_ansi(error).plain.strip())))
@@ -107,6 +120,13 @@ class Tuning(tune.Callback):
         self.out_of_time = self._deadline is not None and now > self._deadline
         if self.stop.is_set() or self.out_of_time:
             raise OutOfTime
+        if self._pause.is_set():
+            self._desk.ask_to_stop()
+            if not self._is_training():
+                raise OutOfTime
+        if now > self._next_watch:
+            self._next_watch = now + max(self._cluster.hang_seconds / LOOKS, REPORT_SECONDS)
+            self._end_the_silent([trial for trial in trials if trial.status == Trial.RUNNING])
         live = [trial for trial in trials if not trial.is_finished()]
         if not live or any(trial.status == Trial.RUNNING for trial in live):
             self.setup()
@@ -114,6 +134,19 @@ class Tuning(tune.Callback):
             self._next_look = now + LOOK_SECONDS
             if not self._has_room():
                 self._waiting.note(Layout(*live[0].config["layout"]))
+
+    def _end_the_silent(self, running: list[Trial]) -> None:
+        """Tune then starts them again, as after any death."""
+        beats, before = self._desk.beats(), self._silent
+        self._silent = {
+            trial.trial_id: before.get(trial.trial_id, 0) + 1
+            for trial in running
+            if not beats[trial.config["trial"]]
+        }
+        for trial in running:
+            actor = trial.temporary_state.ray_actor
+            if actor and self._silent.get(trial.trial_id, 0) > LOOKS:
+                ray.kill(actor)
 
     def _has_room(self) -> bool:
         """Then Tune is only waiting for a process to start."""

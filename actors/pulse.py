@@ -1,0 +1,59 @@
+"""Telling an actor that hangs from one that is only slow."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+
+from dsgd.errors import ActorLost
+
+LEAST_LOAD = 0.01
+"""A thread that only waits uses less of a core than this."""
+LOOKS = 8
+"""Within the limit. They are counted, not timed, so that a paused driver blames nobody."""
+
+
+class Pulse:
+    """Of the thread that makes it, and to be felt from another."""
+
+    def __init__(self) -> None:
+        self._clock = time.CLOCK_PROCESS_CPUTIME_ID
+        if hasattr(time, "pthread_getcpuclockid"):  # macOS cannot time another thread
+            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        self._last = time.monotonic(), time.clock_gettime(self._clock)
+
+    def beats(self) -> bool:
+        """Whether it has computed since it was last felt."""
+        (then, used), self._last = self._last, (time.monotonic(), time.clock_gettime(self._clock))
+        return self._last[1] - used > LEAST_LOAD * (self._last[0] - then)
+
+
+class Watch:
+    """For the length of one call to a group, whose actors may all be waiting for one."""
+
+    def __init__(self, actors: Sequence[Any], limit: float) -> None:
+        self.interval, self._actors, self._limit = limit / LOOKS, actors, limit
+        self._asked: dict[int, ray.ObjectRef] = {}
+        self._silent, self._idle = [0] * len(actors), 0
+
+    def look(self) -> None:
+        answered, _ = ray.wait(
+            [*self._asked.values()], num_returns=len(self._asked) or 1, timeout=0
+        )
+        self._idle = 0 if any(ray.get(answered)) else self._idle + 1
+        for rank, actor in enumerate(self._actors):
+            if rank in self._asked and self._asked[rank] not in answered:
+                self._silent[rank] += 1
+            else:
+                self._asked[rank], self._silent[rank] = actor.pulse.remote(), 0
+        if max(self._silent) >= LOOKS:
+            rank = self._silent.index(max(self._silent))
+            raise ActorLost(f"actor {rank} has not answered {self._allowed}.")
+        if self._idle > LOOKS:
+            raise ActorLost(f"the actors hang: none has computed {self._allowed}.")
+
+    @property
+    def _allowed(self) -> str:
+        return f"for {self._limit:g} s (cluster.hang_seconds)"

@@ -1,0 +1,164 @@
+"""Going on with a stored run, sweep or study. Importing this is quick, and so are its errors."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dsgd import Experiment, InputError, lookup
+from dsgd.errors import suggest
+from dsgd.settings.experiment import RUN_NAME, merged
+from orchestrator import studies, sweeps
+from orchestrator.code import check_unchanged
+from orchestrator.config import load_experiment, load_space
+from orchestrator.folder import Folder, locked
+from orchestrator.studies.spaces import STUDY_TAG
+from tune_spaces.overrides import overridden
+
+if TYPE_CHECKING:
+    from orchestrator.runs import Run
+    from orchestrator.sweeps.results import Sweep
+
+PLACEMENT = (
+    *("cluster.", "checkpoints.", "device", "fast_path", "data.root"),
+    *("stability.folder", "stability.memory_gb"),
+)
+"""The keys that say where and how a run trains, and not what it computes."""
+CODE = ("model.name", "loss", "algorithm.name", "topology.name", "data.collate", "metrics.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndedRun:
+    """What `resume` gives for a run that had nothing left to do."""
+
+    status: str
+    folder: Path
+    mlflow_run_id: str | None
+    actors: int
+    step: int
+    metrics: dict[str, float]
+
+
+def resume(
+    name: str | PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    results: str | PathLike[str] = "results",
+    local: bool | None = None,
+    changed_code: bool = False,
+    mirror: str | None = None,
+    progress: bool = True,
+    verbose: bool = False,
+) -> "Run | EndedRun | Sweep | studies.Study":
+    """Go on from the last checkpoints. `overrides` may say where to train, or raise `steps`.
+
+    `local` is by default as the run began.
+    """
+    options = {"progress": progress, "verbose": verbose, "mirror": mirror}
+    with opened(name, lookup.absolute(results), mirror) as folder:
+        if kind_of(folder) == "run":
+            return resume_run(folder, overrides or {}, local, changed_code, **options)
+        done = resume_sweep(folder, overrides or {}, local, changed_code, **options)
+        return studies.of_sweep(done) if kind_of(folder) == "study" else done
+
+
+@contextmanager
+def opened(name: str | PathLike[str], results: Path, mirror: str | None) -> Iterator[Folder]:
+    """A name in `results`, which is fetched from the mirror if need be, or a path inside it."""
+    path = (results / name) if Path(name).name == str(name) else lookup.absolute(name)
+    RUN_NAME.apply("resume", path.name[:60])
+    if path.parent.resolve() != results.resolve():
+        raise InputError(
+            f"resume: {name} is not directly in {results}. Give the name of a run, a sweep or a "
+            "study, and the folder that holds it as --results."
+        )
+    if mirror and not path.exists():
+        from orchestrator.mirror import fetch
+
+        path = fetch(mirror, path.name, results)
+    if not (path / "summary.json").is_file():
+        known = [found.parent.name for found in results.glob("*/summary.json")]
+        missing = f"there is no {path}.{suggest(path.name, known)}"
+        empty = f"{path} holds no run that began. Remove it, and start again."
+        raise InputError(f"resume: {empty if path.exists() else missing}")
+    with locked(path):
+        yield Folder(path)
+
+
+def kind_of(folder: Folder) -> str:
+    if folder.read_summary().get("kind") != "sweep":
+        return "run"
+    return "study" if STUDY_TAG in (folder.path / "space.yaml").read_text("utf-8") else "sweep"
+
+
+def resume_run(
+    folder: Folder,
+    overrides: Mapping[str, Any],
+    local: bool | None,
+    changed_code: bool,
+    **options: Any,
+) -> "Run | EndedRun":
+    summary, changes = folder.read_summary(), dict(_leaves(merged(overrides)))
+    # Data is judged by its checksum. A function that has no file is passed again, by its name.
+    given = [key for key, value in changes.items() if callable(value) and key.startswith(CODE)]
+    _check_keys(changes, (*PLACEMENT, "steps", "data.name", *given, *CODE * changed_code))
+    named = {k: v for k, v in changes.items() if k != "steps" and not callable(v)}
+    stored = _stored_experiment(folder, named, given=[k for k in changes if callable(changes[k])])
+    experiment = stored.override(changes)
+    if experiment.steps < stored.steps:
+        raise InputError(f"steps: the run has {stored.steps:,}, and can only be made longer.")
+    if summary["status"] == "diverged" and experiment.steps > stored.steps:
+        raise InputError("steps: the run has diverged. Start a new one with a lower optimizer.lr.")
+
+    from orchestrator import runs
+
+    if summary["status"] in ("finished", "diverged") and experiment.steps == stored.steps:
+        runs.complete_tracking(folder, experiment, **options)
+        facts = {key: summary[key] for key in ("status", "actors", "step", "metrics")}
+        run_id = folder.read_summary()["mlflow_run_id"]
+        return EndedRun(folder=folder.path, mlflow_run_id=run_id, **facts)
+    if not changed_code:
+        check_unchanged(summary.get("code", {}))
+    if local is None:
+        local = not summary["actors"] and not any(key.startswith("cluster.") for key in changes)
+    return runs.go_on(folder, experiment, stored.steps, local, **options)
+
+
+def resume_sweep(
+    folder: Folder,
+    overrides: Mapping[str, Any],
+    local: bool | None,
+    changed_code: bool,
+    **options: Any,
+) -> "Sweep":
+    if local:
+        raise InputError("--local: a sweep's trials run on Ray Tune. Leave it out.")
+    changes = dict(_leaves(merged(overrides)))
+    _check_keys(changes, (*PLACEMENT, "concurrent_trials", "max_seconds"))
+    if not changed_code:
+        check_unchanged(folder.read_summary().get("code", {}))
+    space = overridden(load_space(folder.path / "space.yaml"), changes)
+    return sweeps.start(space, "", folder.path.parent, earlier=folder, **options)
+
+
+def _stored_experiment(folder: Folder, named: Mapping[str, Any], given: list[str]) -> Experiment:
+    """A stored path that is gone, or the name of a function that is passed again, is not read."""
+    stand_ins = dict.fromkeys(given, "builtins:object")
+    return load_experiment([str(folder.path / "config.yaml")], lookup.plain(named), stand_ins)
+
+
+def _check_keys(changes: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
+    for key in changes:
+        if not any(key == one or (one.endswith(".") and key.startswith(one)) for one in allowed):
+            words = ", ".join(one + "*" * one.endswith(".") for one in allowed)
+            raise InputError(f"{key}: it cannot change on the way. Here, only these can: {words}.")
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
