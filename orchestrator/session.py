@@ -1,4 +1,4 @@
-"""What every command that trains sets up: the results folder, MLflow, Ray and the display."""
+"""What every command that trains sets up: the results folder, MLflow, the mirror and Ray."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,9 +8,11 @@ from pathlib import Path
 
 from dsgd import Experiment, lookup
 from dsgd.training.trainer import choose_device
-from orchestrator import store
+from orchestrator import backfill, store
 from orchestrator.display import Display
 from orchestrator.folder import check_name_is_free, results_folder
+from orchestrator.mirror import Mirror
+from orchestrator.redaction import redact_logs
 from orchestrator.tracking import Tracker
 from orchestrator.ui import DASHBOARD_FILE
 
@@ -28,7 +30,11 @@ class Session(ExitStack):
         super().__init__()
         self.results, self.display, self.verbose = lookup.absolute(results), display, verbose
         self._experiment = experiment
+        redact_logs()
         check_name_is_free(self.results, name)
+        self._mirror = Mirror(mirror, self.results, name) if mirror else None
+        if self._mirror:
+            self.callback(self._mirror.close)  # the last to end, so the copy has MLflow's ids
 
     def begin(self, on_ray: bool = True) -> None:
         """Refuse a cluster, a GPU or a login, before the data is read."""
@@ -38,12 +44,19 @@ class Session(ExitStack):
             _ = self.tracker
 
     def mirror(self, folder: Path) -> None:
-        """Keep a copy of the folder in the mirror, if there is one, until the session ends."""
+        """Keep a copy of the folder in the mirror, if there is one, until the session ends.
+
+        After that, a call makes one more copy.
+        """
+        if self._mirror:
+            self._mirror.add(folder)
 
     @cached_property
     def tracker(self) -> Tracker:
         self.display.stage("Opening MLflow")
-        return self.enter_context(self._opening.result())
+        tracker = self.enter_context(self._opening.result())
+        backfill.catch_up(tracker)
+        return tracker
 
     @cached_property
     def _opening(self) -> Future[Tracker]:

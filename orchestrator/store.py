@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -11,13 +10,15 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from orchestrator.redaction import redacted as redacted
+
 ARTIFACTS = ".mlflow-artifacts"
+MAX_COMPARED = 12
 DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # MLflow's own limits would stall a run for minutes when its server is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    # MLflow's own retries take minutes, and create a run twice if only the answer was lost.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
 
@@ -34,7 +35,11 @@ def database(results: Path) -> Path | None:
 
 def tracking_uri(results: Path) -> str:
     path = database(results)
-    return f"sqlite:///{quote(path.as_posix())}" if path else os.environ["MLFLOW_TRACKING_URI"]
+    return sqlite_uri(path) if path else os.environ["MLFLOW_TRACKING_URI"]
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(path.as_posix())}"
 
 
 def locked(results: Path) -> AbstractContextManager[object]:
@@ -44,11 +49,13 @@ def locked(results: Path) -> AbstractContextManager[object]:
     return FileLock(results / ".mlflow.lock")
 
 
-def comparison_page(experiment_id: str, run_ids: Sequence[str]) -> str:
-    """To follow the UI's address."""
+def comparison_page(experiment_id: str | None, run_ids: Sequence[str | None]) -> str | None:
+    """To follow the UI's address. Of the first runs, as far as MLflow has them."""
+    taken = [run_id for run_id in run_ids[:MAX_COMPARED] if run_id]
+    if not (taken and experiment_id):
+        return None
     runs, experiments = (
-        quote(json.dumps(ids, separators=(",", ":")), safe="")
-        for ids in (list(run_ids), [experiment_id])
+        quote(json.dumps(ids, separators=(",", ":")), safe="") for ids in (taken, [experiment_id])
     )
     return f"/#/compare-runs?runs={runs}&experiments={experiments}"
 
@@ -75,8 +82,3 @@ def follow_move(results: Path) -> None:
 
 def is_server(uri: str) -> bool:
     return uri.startswith(("http:", "https:", "databricks"))
-
-
-def redacted(message: object) -> str:
-    """The text without the user names and passwords of its URIs."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", str(message))

@@ -3,34 +3,37 @@
 import logging
 import math
 import platform
-import re
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from dsgd import InputError
-from orchestrator import store
+from orchestrator import owed
+from orchestrator.artifacts import upload
+from orchestrator.background import in_background
+from orchestrator.connection import Connection
+from orchestrator.redaction import reason
+from orchestrator.tables import command
+from orchestrator.tracked_run import TrackedRun
+
+__all__ = ["TrackedRun", "Tracker", "library_versions"]
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("dsgd", "torch", "torchvision", "numpy", "scipy", "networkx", "ray", "mlflow")
-STATUSES = {"finished": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-"""Without this, the UI opens on its pages for language-model traces."""
 SEND_SECONDS = 2.0
 """Metrics are gathered for this long, since each call costs as much as dozens of them."""
-RETRY_SECONDS = 60.0
-MAX_PARAMETER_LENGTH = 6000
-LOGIN_HINT = (
-    "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, "
-    "and that this user may write to tracking.experiment."
-)
+RETRY_SECONDS = 30.0
+"""The pauses between failures double up to this."""
+ANSWER_SECONDS = 4.0
+"""A store that is silent for this long counts as down."""
+CREATE_SECONDS = 60.0
+"""The most that is waited for a new mlflow.db, which takes 3 s on an idle machine."""
 
 
 @cache
@@ -39,118 +42,58 @@ def library_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {d.name: d.version for d in installed}
 
 
-class TrackedRun:
-    """Holds what MLflow does not have yet, until the tracker sends it."""
-
-    def __init__(
-        self,
-        name: str,
-        settings: Mapping[str, Any],
-        tags: Mapping[str, str],
-        parent: "TrackedRun | None",
-    ) -> None:
-        self.run_id: str | None = None
-        """None while MLflow has not taken the run."""
-        self.key = uuid.uuid4().hex
-        self.is_complete, self.retry_at = False, 0.0
-        self._name, self._tags, self._parent, self._began = name, dict(tags), parent, _now()
-        self._parameters = dict(_flattened(settings))
-        self._metrics: list[tuple[str, float, int, int]] = []
-        self._end: tuple[str, Callable[[], Path], dict[str, str], int] | None = None
-
-    def record(self) -> dict[str, Any]:
-        return {"key": self.key, "name": self._name, "tags": dict(self._tags)}
-
-    def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        now = _now()  # MLflow would store infinity as 1.8e308
-        self._metrics += [
-            (name, value if math.isfinite(value) else math.nan, now, step)
-            for name, value in metrics.items()
-        ]
-
-    def finish(
-        self, status: str, folder: Callable[[], Path], tags: Mapping[str, str] | None = None
-    ) -> None:
-        """`folder` is called once the run has its id. The files in it become the artifacts."""
-        self._end = status, folder, {"dsgd.status": status, **(tags or {})}, _now()
-
-    def create(self, client: Any, experiment_id: str) -> str:
-        if self.run_id is None:
-            if self._parent:
-                self._tags["mlflow.parentRunId"] = self._parent.create(client, experiment_id)
-            created = client.create_run(experiment_id, self._began, self._tags, self._name)
-            self.run_id = created.info.run_id
-        return self.run_id
-
-    def send(self, client: Any) -> None:
-        from mlflow.entities import Metric, Param, RunTag
-
-        end, count = self._end, len(self._metrics)  # more may come meanwhile
-        if count or self._parameters or end:
-            client.log_batch(
-                self.run_id,
-                [Metric(*point) for point in self._metrics[:count]],
-                [Param(*item) for item in self._parameters.items()],
-                [RunTag(*item) for item in end[2].items()] if end else [],
-            )
-            del self._metrics[:count]
-            self._parameters = {}
-        if end:
-            status, folder, _, ended = end
-            client.set_terminated(self.run_id, STATUSES.get(status, "KILLED"), ended)
-            for file in folder().iterdir():  # TensorBoard would show a copy of its file as a run
-                if file.is_file() and "tfevents" not in file.name:
-                    client.log_artifact(self.run_id, str(file))
-            self.is_complete = True
+@dataclass(eq=False)
+class _Job:
+    send: Callable[[Connection], None]
+    home: Path
+    is_optional: bool
+    retry_at: float = 0.0
 
 
 class Tracker:
-    """An MLflow experiment. Opening it or its first run may refuse; after that it stops nothing.
+    """An MLflow experiment. Opening it or its first run may refuse; an outage stops nothing.
 
-    Leaving the `with` block waits until all is sent.
+    Leaving the `with` block waits until all is sent, for as long as the store answers.
     """
 
     def __init__(self, results: Path, experiment: str, verbose: bool = False) -> None:
-        store.apply_defaults()
-        from mlflow import MlflowClient  # takes seconds
-
-        for name in ("mlflow", "alembic", "urllib3"):
-            logging.getLogger(name).setLevel(logging.INFO if verbose else logging.ERROR)
-        uri = self._uri = store.tracking_uri(results)
-        self._key = "--results" if store.database(results) else "MLFLOW_TRACKING_URI"
-        try:
-            with store.locked(results):
-                self._client = MlflowClient(uri)
-                store.follow_move(results)
-                found = self._client.get_experiment_by_name(experiment)
-                artifacts = None if store.is_server(uri) else store.artifact_root(results)
-                self.experiment_id: str = (
-                    found.experiment_id
-                    if found
-                    else self._client.create_experiment(experiment, artifacts, EXPERIMENT_TAGS)
-                )
-        except Exception as error:  # MLflow passes on its database drivers' own errors
-            raise self._refusal(error) from None
-        if found and found.lifecycle_stage != "active":
-            raise InputError(
-                f"tracking.experiment: {experiment!r} was deleted in MLflow. Choose another name, "
-                f"or run: mlflow experiments restore --experiment-id {found.experiment_id}"
-            )
+        self.connection, self.experiment = Connection(results, verbose), experiment
+        self.started: dict[str, TrackedRun] = {}
+        """By key."""
         self._runs: list[TrackedRun] = []
+        self._jobs: list[_Job] = []
+        self._marked: set[Path] = set()
         self._warned: set[type] = set()
+        self._is_down = False
         self._closing, self._sending = threading.Event(), threading.Lock()
-        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
+        is_new = self.connection.is_own and not (results / self.connection.name).exists()
+        opening = partial(self.connection.experiment_id, experiment)
+        self._ask(opening, CREATE_SECONDS if is_new else ANSWER_SECONDS)
+
+    @property
+    def experiment_id(self) -> str | None:
+        """None until the store has answered."""
+        return self.connection.experiment_ids.get(self.experiment)
 
     def __enter__(self) -> Self:
-        self._sender.start()
+        in_background(self._keep_sending)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
-        self._sender.join()
-        self.flush()
-        if self._runs:
-            log.warning("Runs that MLflow does not have in full: %d.", len(self._runs))
+        if kind:  # whoever pressed Ctrl-C is not waiting for other commands' runs
+            self._jobs = [job for job in self._jobs if not job.is_optional]
+        try:
+            if self._runs or self._jobs:  # a second try, in case of a stale connection
+                self._await(lambda: self._send() or self._send())
+        finally:
+            self.connection.is_closed = True
+            homes = [self._home(run) for run in list(self._runs)]
+            homes += [job.home for job in list(self._jobs) if not job.is_optional]
+            for home in self._marked - set(homes):
+                owed.clear(home)
+            if homes:
+                self._say_what_is_owed(homes)
 
     def start(
         self,
@@ -160,86 +103,121 @@ class Tracker:
         parent: TrackedRun | None = None,
         earlier: Mapping[str, Any] | None = None,
     ) -> TrackedRun:
-        """A run without a parent is created at once, which proves the right to write."""
+        """With `earlier`, a run's `record`, that run goes on.
+
+        A run without a parent is named like its folder. It is created at once if the store is up,
+        which proves the right to write.
+        """
         versions = {f"version.{library}": v for library, v in library_versions().items()}
-        run = TrackedRun(
-            name, settings, {k: str(v) for k, v in {**versions, **tags}.items()}, parent
-        )
+        run = TrackedRun(name, self.experiment, settings, {**versions, **tags}, parent, earlier)
         if parent is None:
-            try:
-                run.create(self._client, self.experiment_id)
-            except Exception as error:
-                if _is_refused_login(error):
-                    raise self._refusal(error) from None
+            if not self._is_down:
+                self._ask(partial(run.create, self.connection), ANSWER_SECONDS)
+            home = self._home(run)
+            # A killed sweep may owe trials that this command never comes to.
+            if not (owed.is_owed(home, self.connection.name) and any(home.glob("trial-*"))):
+                self._marked.add(home)
+            owed.mark(home, self.connection.name)
+        self.started[run.key] = run
         self._runs.append(run)
         return run
 
+    def when_up(self, send: Callable[[Connection], None], home: Path, optional: bool) -> None:
+        """Call `send` in the background until it succeeds. `home` is its run's or sweep's folder.
+
+        No warning counts an `optional` one, and an interrupted command leaves it out.
+        """
+        self._jobs.append(_Job(send, home, optional))
+
     def flush(self, due: float = math.inf) -> bool:
-        """Send what is owed, of the runs whose retry is due. False if the store is down."""
-        with self._sending:
-            for run in [run for run in self._runs if run.retry_at <= due]:
-                try:
-                    run.create(self._client, self.experiment_id)
-                    run.send(self._client)
-                except Exception as error:
-                    run.retry_at = time.monotonic() + RETRY_SECONDS
-                    self._warn(error)
-                    if not self._answers():  # or else the fault is this run's own
-                        return False
-                if run.is_complete:
-                    self._runs.remove(run)
-        return True
+        """Send what this command owes. False if the store is down, and at once if that is known."""
+        return not self._is_down and self._await(partial(self._send, due, optional=False))
 
     def attach(self, run: TrackedRun, paths: Iterable[Path]) -> None:
-        """Add files and folders to a run, unless MLflow failed to take it. Works after closing."""
-        if run.run_id is None or not run.is_complete:
-            return
-        try:
-            for path in paths:
-                if path.is_dir():
-                    self._client.log_artifacts(run.run_id, str(path), path.name)
-                else:
-                    self._client.log_artifact(run.run_id, str(path))
-        except Exception as error:
-            self._warn(error)
+        """Add files and folders of its own to a run that has ended. Works after closing."""
 
-    def _warn(self, error: Exception) -> None:
-        if type(error) not in self._warned:
-            self._warned.add(type(error))
-            log.warning("MLflow failed; the run folder has everything. %s", store.redacted(error))
+        def send() -> bool:
+            try:
+                for path in paths:
+                    upload(self.connection.client, str(run.run_id), path)
+            except Exception as error:
+                self._warn(error)
+                return False
+            return True
+
+        if run.is_complete and not self._await(send):  # an incomplete one is marked already
+            owed.mark(self._home(run), self.connection.name)
+            self._say_what_is_owed([self._home(run)])
+
+    def _ask(self, call: Callable[[], object], seconds: float) -> None:
+        """Raises a refusal, and takes anything else that goes wrong for an outage."""
+        try:
+            in_background(call).result(seconds)
+        except Exception as error:  # MLflow passes on its database drivers' own errors
+            if refusal := self.connection.refusal(error):
+                raise refusal from None
+            self._is_down = True
+            self._warn(error if str(error) else TimeoutError(f"No answer in {seconds:g} s"))
+
+    def _await(self, send: Callable[[], bool]) -> bool:
+        """An upload may take any time, so it is a second question that shows a store to hang."""
+        sending = in_background(send)
+        while not wait([sending], SEND_SECONDS).done:
+            question = in_background(self.connection.answers)
+            wait([sending, question], ANSWER_SECONDS, FIRST_COMPLETED)
+            if not sending.done() and not (question.done() and question.result()):
+                self._is_down = True
+                return False
+        return sending.result()
 
     def _keep_sending(self) -> None:
         pause = SEND_SECONDS
         while not self._closing.wait(pause):
-            pause = SEND_SECONDS if self.flush(time.monotonic()) else RETRY_SECONDS
+            pause = SEND_SECONDS if self._send(time.monotonic()) else min(2 * pause, RETRY_SECONDS)
 
-    def _answers(self) -> bool:
-        with suppress(Exception):
-            return bool(self._client.get_experiment(self.experiment_id))
-        return False
+    def _send(self, due: float = math.inf, optional: bool = True) -> bool:
+        """Send everything whose retry is due. False if the store is down."""
+        with self._sending:
+            runs, jobs = list(self._runs), list(self._jobs)
+            items: list[TrackedRun | _Job] = [
+                *(run for run in runs if run.parent),
+                *(job for job in jobs if not job.is_optional),
+                *(run for run in runs if not run.parent),  # a sweep takes its trials' ids
+                *(job for job in jobs if job.is_optional and optional),
+            ]
+            for item in (item for item in items if item.retry_at <= due):
+                if self.connection.is_closed:
+                    return False
+                try:
+                    item.send(self.connection)
+                except Exception as error:
+                    self._warn(error)
+                    if not self.connection.answers():
+                        self._is_down = True
+                        return False
+                    item.retry_at = time.monotonic() + RETRY_SECONDS  # the fault is its own
+                    continue
+                if isinstance(item, TrackedRun) and item.is_complete:
+                    self._runs.remove(item)
+                elif isinstance(item, _Job) and item in self._jobs:
+                    self._jobs.remove(item)
+            self._is_down &= not items
+            return True
 
-    def _refusal(self, error: Exception) -> InputError:
-        if _is_refused_login(error):
-            message = f"{self._uri} refused the login. {LOGIN_HINT}"
-        else:
-            message = f"cannot open {self._uri}: {str(error).strip().splitlines()[0]}"
-        return InputError(store.redacted(f"{self._key}: {message}"))
+    def _home(self, run: TrackedRun) -> Path:
+        return self.connection.results / (run.parent or run).name
 
+    def _warn(self, error: Exception) -> None:
+        if type(error) not in self._warned and not self.connection.is_closed:
+            self._warned.add(type(error))
+            cause = self.connection.refusal(error) or f"{reason(error, self.connection.uri):.300}."
+            log.warning("MLflow failed; the run folder has everything. %s", cause)
 
-def _is_refused_login(error: Exception) -> bool:
-    return getattr(error, "get_http_status_code", lambda: 0)() in (401, 403)
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Dotted keys, with values as they would be typed on the command line."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and all(re.fullmatch(r"\w[\w .-]*", name) for name in value):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            text = "null" if value is None else str(value)
-            text = text.lower() if isinstance(value, bool) else store.redacted(text)
-            yield prefix + key, text[:MAX_PARAMETER_LENGTH]
+    def _say_what_is_owed(self, homes: list[Path]) -> None:
+        results = self.connection.results
+        log.warning(
+            "Runs that MLflow does not have in full: %d. The next command that trains in this "
+            "results folder fills them in, and so does: %s",
+            len(homes),
+            "; ".join(command("resume", home.name, results=results) for home in sorted(set(homes))),
+        )

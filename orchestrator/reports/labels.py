@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.store import redacted
+from orchestrator.redaction import redacted
 from tune_spaces.dimensions import short_keys, shown
 
 RUNNING = ("eval.", "cluster.", "network.", "device", "fast_path")

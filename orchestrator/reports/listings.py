@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsgd.traffic import TO_TARGET
+from orchestrator.redaction import redacted
 from orchestrator.reports.curves import has, metrics_of
 from orchestrator.reports.labels import differing, typed
 from orchestrator.reports.series import Series, Source
-from orchestrator.store import redacted
 from orchestrator.sweeps.files import cause_of
 from orchestrator.sweeps.ranking import Interval
 from orchestrator.sweeps.table import BESIDE, interval_text

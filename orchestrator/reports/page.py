@@ -12,6 +12,7 @@ import jinja2
 
 from dsgd import InputError
 from orchestrator.folder import strict_json
+from orchestrator.redaction import redacted
 from orchestrator.reports import Report, listings
 from orchestrator.reports.chart import Chart, Rendered
 from orchestrator.reports.curves import curves
@@ -124,6 +125,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("orchestrator.reports", "."),
         autoescape=True,
+        finalize=lambda value: redacted(value) if type(value) is str else value,  # such as notes
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import shutil
-import socket
 from pathlib import Path
 
 import numpy as np
@@ -135,17 +134,6 @@ def test_a_failed_run_is_marked_and_keeps_its_metrics(results, client):
     summary = json.loads((results / "failing/summary.json").read_text())
     assert (summary["status"], summary["step"]) == ("failed", 0)
     assert client.get_run(summary["mlflow_run_id"]).info.status == "FAILED"
-
-
-def test_an_unreachable_store_is_refused_without_showing_its_password(tmp_path, monkeypatch):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        uri = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}"
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        with pytest.raises(InputError, match="MLFLOW_TRACKING_URI: cannot open") as refusal:
-            run({"name": "lost"}, results=tmp_path, local=True)
-    assert "hunter2" not in str(refusal.value)
-    assert not (tmp_path / "lost").exists()
 
 
 def test_a_server_is_used_and_its_loss_does_not_stop_training(
