@@ -49,7 +49,8 @@ def estimate(experiment: Experiment, local: bool) -> Estimate:
         Shelf(budget, experiment.stability.folder).check_room(waiting)
     kept = min(waiting, budget)
     total = int(memory.footprint(problem).total_bytes(layout.actors))
-    total += kept * (experiment.stability.memory_gb == "auto") + memory.PROCESS_BYTES * (not local)
+    total += kept * (experiment.stability.memory_gb == "auto")
+    total += memory.PROCESS_BYTES * (1 if local else 2)  # the shared libraries, and the driver
     return Estimate(problem, actors, text, seconds(problem, layout), total, waiting - kept)
 
 

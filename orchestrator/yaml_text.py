@@ -83,10 +83,10 @@ def write_yaml(settings: dict[str, Any]) -> str:
 
 def _check_events(text: str, typed: bool) -> None:
     """Before anything is built, since deep nesting would overflow the parser's stack."""
-    count, opened, sizes = 0, [], dict[str | None, float]()
+    count, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.AliasEvent):
-            count += sizes.get(event.anchor, 1)  # type: ignore[assignment]
+            count += sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = count - before
@@ -147,6 +147,8 @@ def _unseen(text: str, line: int) -> str:
     near = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
     if re.search(r"^ *\t", near, re.MULTILINE):
         return " Indent with spaces, not tabs."
+    if "```" in near:
+        return " Remove the lines with ```."
     return " Replace the non-breaking spaces with plain ones." * bool(re.search(ODD_SPACE, near))
 
 

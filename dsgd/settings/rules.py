@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -32,7 +33,16 @@ class Rule:
             return self.clean(value)
         except Mismatch:
             got = repr(value) if len(repr(value)) <= 80 else f"{repr(value)[:76]} ..."
-            raise InputError(f"{key}: expected {self.expects}, got {got}.") from None
+            raise InputError(
+                f"{key}: expected {self.expects}, got {got}.{self._hint(value)}"
+            ) from None
+
+    def _hint(self, value: Any) -> str:
+        if isinstance(value, str):
+            with suppress(Mismatch, ValueError, TypeError):
+                self.clean(float(value))
+                return " Write the number without quotes."
+        return ""
 
 
 def _require(condition: object) -> None:

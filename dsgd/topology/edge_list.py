@@ -25,6 +25,8 @@ def edge_list(table: Table, directed: bool | None) -> nx.Graph:
         _check_not_neighbours(table)
     ends = named or (0, 1)
     weight_column = _weight_column(table, ends)
+    if is_named and weight_column is not None:
+        _check_weights_are_complete(table, weight_column)
     nodes: dict[Node, Row] = {}
     edges: dict[tuple[Node, ...], float] = {}
     for row in table.rows:
@@ -82,6 +84,14 @@ def _weight_column(table: Table, ends: tuple[int, int]) -> int | None:
             note(f"{table.name} has columns that are not read: {', '.join(unread)}.")
         return None
     return 2
+
+
+def _check_weights_are_complete(table: Table, column: int) -> None:
+    """A cell that was left empty would pass for a weight of 1."""
+    edges = [row for row in table.rows if len(row.cells) > 1 and not row.attributes]
+    empty = [row for row in edges if not any(row.cells[column : column + 1])]
+    if 0 < len(empty) < len(edges):
+        table.refuse(empty[0], "has no weight, and other edges have one. Fill it in.")
 
 
 def _node(table: Table, row: Row, column: int) -> Node:

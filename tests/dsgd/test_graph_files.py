@@ -140,6 +140,7 @@ ENTITY = '<!DOCTYPE g [<!ENTITY a "b">]><graphml><graph><node id="&a;"/></graph>
         ("g.txt", "a\nb\nc", "line 1 .* has no edge"),
         ("g.csv", "source,target", "no edge follows"),
         ("g.csv", "0,1\n#REF!,2\n1,2\n2,3", "line 2 .* '#REF!' where a node belongs"),
+        ("g.csv", "source,target,weight\n0,1,2\n1,2,", "line 3 .* has no weight"),
         ("g.csv", "0,1,nan\n1,2,1", "line 1 .* 'nan' where a weight belongs"),
         ("g.txt", "left right\na b\nb c", "line 1 .* If it is a header"),
         ("g.txt", "a b lan\nb c wan", "line 1 .* 'lan' where a weight belongs"),

@@ -27,6 +27,9 @@ BAD = {
     "odd indent": ("optimizer:\n\xa0\xa0lr: 1", "line 2.*non-breaking"),
     "odd space": ("steps: 3\nworkers:\xa08\nseed: 1", "non-breaking"),
     "curly quotes": ("tracking.experiment: \u201cmine\u201d", "curly quotes"),
+    "empty": ("# nothing", "holds no settings"),
+    "quoted number": ("workers: '8'", "without quotes"),
+    "pasted": ("```yaml\nworkers: 8\n```", "Remove the lines with"),
     "name": ("name: ../outside", "expected a folder name"),
 }
 
