@@ -58,7 +58,6 @@ def _fill(folder: Path, home: Path, tracker: Tracker, connection: Connection) ->
     if not summary_of(home):
         return False
     top = _tracked(home, None, tracker)
-    is_live = top.key in tracker.started
     runs = [folder] if folder != home and summary_of(folder) else runs_in(folder)
     sent, errors = False, []
     for path in [*runs, home] if folder == home else runs:
@@ -72,7 +71,7 @@ def _fill(folder: Path, home: Path, tracker: Tracker, connection: Connection) ->
             errors.append(error)  # one damaged folder must not cost the others their curves
     if errors:
         raise errors[0]
-    if folder == home and not is_live and not connection.is_closed:
+    if folder == home and top.key not in tracker.started and not connection.is_closed:
         owed.clear(home)
     return sent
 

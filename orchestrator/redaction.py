@@ -17,7 +17,7 @@ SECRET_PARAMETER = re.compile(
     r"""([^&\s"'<>]+)(?<![\\.,;:)\]}])""",
     re.IGNORECASE,
 )
-TEXT_SUFFIXES = (".yaml", ".json", ".csv", ".txt", ".html")
+TEXT_SUFFIXES = (".yaml", ".json", ".jsonl", ".csv", ".txt", ".html")
 
 
 def redacted(message: object) -> str:

@@ -44,7 +44,7 @@ def library_versions() -> dict[str, str]:
 
 @dataclass(eq=False)
 class _Job:
-    send: Callable[[Connection], None]
+    send: Callable[[Connection], object]
     home: Path
     is_optional: bool
     retry_at: float = 0.0
@@ -122,7 +122,7 @@ class Tracker:
         self._runs.append(run)
         return run
 
-    def when_up(self, send: Callable[[Connection], None], home: Path, optional: bool) -> None:
+    def when_up(self, send: Callable[[Connection], object], home: Path, optional: bool) -> None:
         """Call `send` in the background until it succeeds. `home` is its run's or sweep's folder.
 
         No warning counts an `optional` one, and an interrupted command leaves it out.
