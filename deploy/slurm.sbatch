@@ -22,14 +22,24 @@ if ! command -v dsgd >/dev/null; then
 fi
 (($#)) || set -- sweep quickstart
 
-# dsgd never overwrites a folder, so a requeued job takes a name of its own.
+# A job's folder has a known name, so that the job can resume it when it is requeued.
 overrides=("cluster.nodes=$SLURM_JOB_NUM_NODES")
-if ((${SLURM_RESTART_COUNT:-0})); then
-  name=slurm-$SLURM_JOB_ID
-  for argument; do
-    if [[ $argument == name=* ]]; then name=${argument#name=}; fi
-  done
-  overrides+=("name=$name-restart$SLURM_RESTART_COUNT")
+name=slurm-$SLURM_JOB_ID results=results previous='' kept=()
+for argument; do
+  case $previous:$argument in
+  --results:*) results=$argument ;;
+  *:--results=*) results=${argument#--results=} ;;
+  *:name=*) name=${argument#name=} ;;
+  --mirror:* | *:--mirror | *:--mirror=* | *:--json | *:--verbose) kept+=("$argument") ;;
+  esac
+  previous=$argument
+done
+if [[ $1 != resume ]]; then
+  if ((${SLURM_RESTART_COUNT:-0})) && [[ -f $results/$name/summary.json ]]; then
+    set -- resume "$name" --results "$results" "${kept[@]}"
+  else
+    overrides+=("name=$name")
+  fi
 fi
 
 # A fresh token keeps this job out of every other cluster, and everyone else out of this one.
@@ -109,7 +119,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   workers=$!
 fi
 
-# Slurm warns this shell before the time limit, and dsgd then records that it was interrupted.
+# Slurm warns this shell before the time limit, and dsgd then saves its checkpoints.
 dsgd "$@" "${overrides[@]}" "cluster.address=$RAY_ADDRESS" 9>&- &
 driver=$!
 trap 'kill "$driver" 2>/dev/null || true' TERM

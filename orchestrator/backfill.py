@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from orchestrator import owed
@@ -17,6 +16,7 @@ from orchestrator.artifacts import fingerprint, upload
 from orchestrator.connection import Connection
 from orchestrator.mlflow_ids import SUMMARY, amend, runs_in, summary_of
 from orchestrator.tracking import TrackedRun, Tracker
+from orchestrator.yaml_text import read_yaml
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +99,10 @@ def _tracked(folder: Path, parent: TrackedRun | None, tracker: Tracker) -> Track
     if live := tracker.started.get(record.get("key", "")):
         return live
     if summary.get("kind") == "sweep":
-        space = _settings(folder / "space.yaml")
+        space = read_yaml(folder / "space.yaml", typed=False)
         settings = space.pop("base") | {"sweep": space}
     else:
-        settings = _settings(folder / "config.yaml")
+        settings = read_yaml(folder / "config.yaml", typed=False)
     tracking = settings.get("tracking") or {}
     name, tags = record.get("name", folder.name), tracking.pop("tags", None) or {}
     experiment = parent.experiment if parent else tracking.get("experiment", tracker.experiment)
@@ -112,15 +112,10 @@ def _tracked(folder: Path, parent: TrackedRun | None, tracker: Tracker) -> Track
     return run
 
 
-def _settings(path: Path) -> dict[str, Any]:
-    """Plain YAML, since resolving `${...}` could read the environment."""
-    return yaml.safe_load(path.read_bytes())
-
-
 def _history(folder: Path, summary: dict[str, Any]) -> Iterator[tuple[int, dict[str, float]]]:
     if summary.get("best") and summary["status"] == "finished":  # a resumed sweep finds a new best
         metrics = {k: math.nan if v is None else v for k, v in summary["best"]["metrics"].items()}
-        yield _settings(folder / "best.yaml")["steps"], metrics
+        yield read_yaml(folder / "best.yaml", typed=False)["steps"], metrics
     if (path := folder / "metrics.csv").is_file():
         with path.open(newline="", encoding="utf-8") as file:
             for row in csv.DictReader(line for line in file if line.endswith("\n")):  # not torn

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Column
 
 from dsgd import lookup
+from orchestrator.redaction import redacted
 from orchestrator.tables import counted
 
 if TYPE_CHECKING:
@@ -120,4 +121,4 @@ class Display:
 
     def say(self, text: str) -> None:
         if self._enabled:
-            stderr.print(text)
+            stderr.print(redacted(text))

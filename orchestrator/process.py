@@ -14,6 +14,7 @@ from rich.text import Text
 
 from dsgd.errors import ClusterError, InputError
 from orchestrator.display import stderr
+from orchestrator.redaction import redacted
 
 
 @contextmanager
@@ -28,12 +29,12 @@ def exit_codes() -> Iterator[None]:
     try:
         yield
     except (InputError, ClusterError, ChildProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {redacted(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception as error:
         # An actor's error holds its own traceback, in colour. Ours would only show the call.
         remote = type(error).__name__.startswith("RayTaskError")
-        stderr.print(Text.from_ansi(str(error) if remote else traceback.format_exc()))
+        stderr.print(Text.from_ansi(redacted(error if remote else traceback.format_exc())))
         sys.exit(1)
 
 

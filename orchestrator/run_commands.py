@@ -14,6 +14,7 @@ from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, strict_json
 from orchestrator.options import DryRun, Json, Mirror, Results, Settings, Verbose
 from orchestrator.process import show_logs, stdout_reserved
+from orchestrator.redaction import redacted
 from orchestrator.resuming import EndedRun
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _estimate(experiment: Experiment, local: bool, json: bool) -> None:
     if json:
         report = {key: value for key, value in vars(plan).items() if key != "problem"}
         config = as_plain(plan.problem.experiment)
-        print(strict_json({"status": "dry_run", **report, "config": config}))
+        print(redacted(strict_json({"status": "dry_run", **report, "config": config})))
     else:
         tables.print_estimate(headline(plan.problem), plan)
 

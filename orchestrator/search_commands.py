@@ -15,6 +15,7 @@ from orchestrator.config import load_space
 from orchestrator.folder import check_name_is_free, strict_json
 from orchestrator.options import DryRun, Json, Mirror, Results, Verbose
 from orchestrator.process import show_logs, stdout_reserved
+from orchestrator.redaction import redacted
 from orchestrator.studies.spaces import study_space
 from orchestrator.sweeps.results import Interrupted, Sweep
 from tune_spaces import SHIPPED, STUDIES, SearchSpace
@@ -121,7 +122,7 @@ def _estimate(space: SearchSpace, results: Path, json: bool) -> None:
 
         plan = dry_run.estimate(space, points)
     if json:
-        print(strict_json({"status": "dry_run", **vars(plan)}))
+        print(redacted(strict_json({"status": "dry_run", **vars(plan)})))
     else:
         table.print_plan(plan)
 
@@ -130,7 +131,7 @@ def _show_sweep(done: Sweep, json: bool) -> None:
     from orchestrator.sweeps import files, table
 
     if json:
-        print(strict_json(files.as_json(done)))
+        print(redacted(strict_json(files.as_json(done))))
     else:
         table.print_sweep(done)
 

@@ -8,9 +8,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import webbrowser
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -20,6 +21,7 @@ from urllib.parse import urlsplit
 
 from dsgd import InputError
 from orchestrator import store
+from orchestrator.redaction import redacted
 from orchestrator.tables import print_facts
 
 log = logging.getLogger(__name__)
@@ -170,20 +172,27 @@ def _started(
     name: str, module: Sequence[str], port: int, environment: Mapping[str, str], verbose: bool
 ) -> Iterator[Server]:
     with tempfile.TemporaryFile("w+") as captured:
-        output = None if verbose else captured
         process = subprocess.Popen(
             [sys.executable, "-m", *module, "--host", HOST, "--port", str(port)],
             env={**os.environ, **environment},
-            stdout=output,
-            stderr=output,
+            stdout=subprocess.PIPE if verbose else captured,
+            stderr=subprocess.STDOUT,
             start_new_session=True,
+            errors="replace",
         )
+        if verbose:
+            threading.Thread(target=_pass_on, args=[process.stdout], daemon=True).start()
         try:
             yield Server(name, f"http://{HOST}:{port}", process, captured)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)  # the server has children of its own
             process.wait()
+
+
+def _pass_on(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(redacted(line), end="", file=sys.stderr)
 
 
 def _free_port(option: str, wanted: int | None, usual: int) -> int:

@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import yaml
 
 from orchestrator.reports.charts import Chart
 from orchestrator.reports.stored import StoredRun, reading
@@ -25,6 +24,7 @@ from orchestrator.studies.spaces import (
 )
 from orchestrator.studies.verdicts import REPRODUCED, Finding, Missing
 from orchestrator.tables import counted
+from orchestrator.yaml_text import read_yaml
 from tune_spaces import STUDIES, SearchSpace
 
 SIZES = {
@@ -108,7 +108,7 @@ def _unfinished_trials(runs: Sequence[StoredRun]) -> int:
     """Of those that the sweep's space.yaml lists. A trial also ends when a seed diverges."""
     path = runs[0].folder.parent.parent / "space.yaml"
     with reading(path):
-        space = SearchSpace.coerce(yaml.safe_load(path.read_bytes()))
+        space = SearchSpace.coerce(read_yaml(path, typed=False))
     sizes = (
         [len(dimension.values) for dimension in arm.space.values()] for arm in space.arms.values()
     )

@@ -28,7 +28,7 @@ from orchestrator.reports import report
 from orchestrator.session import Session
 from orchestrator.sweeps import table
 from orchestrator.sweeps.checks import checked_problems, mode_of, said_once
-from orchestrator.sweeps.division import Division, settled_capacity
+from orchestrator.sweeps.division import Division, Needs, settled_capacity
 from orchestrator.sweeps.journal import Journal
 from orchestrator.sweeps.ledger import Ledger
 from orchestrator.sweeps.record import SweepRecord
@@ -108,14 +108,16 @@ class Driver:
     ) -> None:
         """Checks every point, and the cluster, and only then makes the sweep's folder."""
         self._space, self._session, self._search = space, session, search_of(space, points)
-        cache, largest = DataCache(), 0
+        cache, largest, needs = DataCache(), 0, Needs()
         session.display.stage("Checking the points")
         for problem, _ in checked_problems(space, points, cache):
             self._mode, largest = mode_of(space, problem), max(largest, memory.own_bytes(problem))
+            needs.add(problem)
 
         session.connect(dashboard=True)
         capacity, wanted = settled_capacity(points), space.concurrent_trials
-        division = self._division = Division(capacity, wanted, self._search.at_once, largest)
+        division = Division(capacity, wanted, self._search.at_once, largest, needs)
+        self._division = division
         at_once, layouts = division.plan(points)
         desk = self._desk = Desk.open()
         session.callback(desk.close)

@@ -20,6 +20,7 @@ from dsgd.problem import Problem
 from orchestrator.checkpoints import Checkpoints
 from orchestrator.folder import Folder
 from orchestrator.record import Record
+from orchestrator.redaction import redacted
 from orchestrator.sweeps.results import Trial
 from orchestrator.tracking import TrackedRun, Tracker
 from tune_spaces import SearchSpace
@@ -58,6 +59,7 @@ class Ledger:
     ) -> None:
         self._space, self._folder, self._tracker, self._parent = space, folder, tracker, parent
         self._desk, self._prepare, self._packer = desk, prepare, Packer()
+        self._earlier = {path.name.partition("_")[0]: path for path in folder.glob("trial-*")}
         self._open: dict[int, _Entry] = {}
         self._closed: dict[int, tuple[Trial, list[Callable[[], str | None]]]] = {}
 
@@ -75,8 +77,11 @@ class Ledger:
 
     def add(self, number: int, point: Point) -> None:
         """With whatever its folder holds from an earlier command."""
-        label = re.sub(r"[^\w=.,+-]+", "_", ",".join(point.words), flags=re.ASCII)[:100]
-        entry = _Entry(point, self._folder / f"trial-{number:03}_{label}".rstrip("_."))
+        words, stem = ",".join(map(redacted, point.words)), f"trial-{number:03}"
+        label = re.sub(r"[^\w=.,+-]+", "_", words, flags=re.ASCII)[:100]
+        entry = _Entry(
+            point, self._earlier.get(stem, self._folder / f"{stem}_{label}".rstrip("_."))
+        )
         for seed in self._space.trial_seeds:
             if summary := entry.run_folder(seed).read_summary():
                 metrics = {k: math.nan if v is None else v for k, v in summary["metrics"].items()}
@@ -166,7 +171,7 @@ class Ledger:
             entry.record.close(cause)
         if error:
             entry.folder.mkdir(exist_ok=True)
-            (entry.folder / "error.txt").write_text(f"{error}\n", "utf-8")
+            (entry.folder / "error.txt").write_text(f"{redacted(error)}\n", "utf-8")
         statuses = [run.status for run in entry.ended.values()]
         finals = [run.metrics for run in entry.ended.values()]
         status = "finished" if len(statuses) == len(self._space.trial_seeds) else cause

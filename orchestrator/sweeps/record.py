@@ -21,8 +21,6 @@ from tune_spaces import SearchSpace
 
 log = logging.getLogger(__name__)
 
-MAX_COMPARED = 12
-
 
 class SweepRecord:
     def __init__(self, space: SearchSpace, mode: str, folder: Folder, tracker: Tracker) -> None:
@@ -63,7 +61,8 @@ class SweepRecord:
             status = "failed"
         sweep, tags = self.write(status, trials, notes), {}
         if sweep.best:
-            self.tracked.log_metrics(sweep.best.experiment.steps, sweep.best.metrics)
+            if status == "finished":  # MLflow would keep them after a resume
+                self.tracked.log_metrics(sweep.best.experiment.steps, sweep.best.metrics)
             tags["dsgd.best_trial"] = str(sweep.best.number)
         if page := self._page(sweep.leaders):
             tags["dsgd.comparison"] = page
@@ -82,6 +81,5 @@ class SweepRecord:
         return replace(sweep, report=done.report)
 
     def _page(self, leaders: Sequence[Trial]) -> str | None:
-        firsts = (trial.mlflow_run_ids[0] for trial in leaders[:MAX_COMPARED])
-        run_ids = [run_id for run_id in firsts if run_id]
-        return store.comparison_page(self._tracker.experiment_id, run_ids) if run_ids else None
+        firsts = [trial.mlflow_run_ids[0] for trial in leaders]
+        return store.comparison_page(self._tracker.experiment_id, firsts)

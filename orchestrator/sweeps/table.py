@@ -10,6 +10,7 @@ from rich import box
 from rich.measure import Measurement
 from rich.table import Table
 
+from orchestrator.redaction import redacted
 from orchestrator.sweeps.files import cause_of
 from orchestrator.sweeps.ranking import Interval
 from orchestrator.sweeps.results import Sweep, Trial
@@ -49,7 +50,7 @@ def print_sweep(sweep: Sweep) -> None:
     if sweep.leaders:
         _print_leaders(sweep)
     for note in sweep.notes:
-        stdout.print(note)
+        stdout.print(redacted(note))
     facts, results = {"folder": shortest(sweep.folder)}, sweep.folder.parent
     if sweep.report:
         facts["report"] = shortest(sweep.report)
@@ -70,7 +71,7 @@ def print_sweep(sweep: Sweep) -> None:
 
 def print_plan(plan: "Plan") -> None:
     for number, params in enumerate(plan.trials[:MAX_LISTED]):
-        stdout.print(f"trial {number:>3}  {labelled(params)}", soft_wrap=True)
+        stdout.print(f"trial {number:>3}  {redacted(labelled(params))}", soft_wrap=True)
     if len(plan.trials) > MAX_LISTED:
         stdout.print(f"... and {len(plan.trials) - MAX_LISTED:,} more")
     print_facts({"sweep": plan.layout} | cost_facts(plan.seconds, plan.memory_bytes, plan.control))
@@ -87,7 +88,7 @@ def _print_leaders(sweep: Sweep) -> None:
         table.add_column(name, justify="right")
     for trial in leaders:
         table.add_row(
-            *(shown(trial.params[key]) if key in trial.params else "" for key in keys),
+            *(redacted(shown(trial.params[key])) if key in trial.params else "" for key in keys),
             interval_text(metric, Interval.of(trial.scores)),
             *(
                 _figure(name, trial.metrics[name]) if name in trial.metrics else ""

@@ -112,8 +112,8 @@ def slurm(tmp_path_factory):
         yield slurm
 
 
-def test_jobs_share_nodes_but_not_clusters_and_a_requeued_one_starts_beside_its_first_try(slurm):
-    endless = f"{RUN} name=long steps=100000000 eval.every=2000"
+def test_jobs_share_nodes_but_not_clusters_and_a_requeued_one_resumes(slurm):
+    endless = f"{RUN} name=long steps=100000000 eval.every=2000 checkpoints.every_seconds=1"
     long = slurm.submit("--nodes=1 --nodelist=one --cpus-per-task=1", endless)
     wide = slurm.submit(
         "--nodes=2 --cpus-per-task=2 --gpus-per-node=1",
@@ -136,14 +136,16 @@ def test_jobs_share_nodes_but_not_clusters_and_a_requeued_one_starts_beside_its_
     slurm.run(f"scontrol requeue {long}")
     wait_until(lambda: slurm.field(long, "JobState") == "PENDING", 60, "the job to be requeued")
     slurm.assert_nothing_is_left()
-    first_try = curve.read_text()
+    first_try, run_id = curve.read_text().splitlines(), slurm.summary("long")["mlflow_run_id"]
     slurm.run(f"scontrol update job={long} StartTime=now")
-    slurm.wait_for_training("long-restart1")
-    assert curve.read_text() == first_try
+    wait_until(lambda: "Going on from the checkpoint" in slurm.log(long), 180, "the job to resume")
+    wait_until(lambda: curve.read_text().count("\n") > len(first_try), 60, "it to train on")
+    assert curve.read_text().splitlines()[:2] == first_try[:2]
 
     slurm.run(f"scancel --batch --signal=TERM {long}")  # the warning before the time limit
     assert slurm.exit_code(long) == "130:0", slurm.log(long)
-    assert slurm.summary("long-restart1")["status"] == "interrupted"
+    summary = slurm.summary("long")
+    assert (summary["status"], summary["mlflow_run_id"]) == ("interrupted", run_id)
     (node,) = slurm.seen(long).values()
     assert (node["CPU"], node.get("GPU")) == (1, None)
     slurm.assert_nothing_is_left()
