@@ -93,7 +93,6 @@ class Record:
 
     def _end(self) -> None:
         try:
-            self.board.close()
             self._write_summary()
         finally:
             self.tracked.finish(self.status, self._write_summary)
