@@ -37,7 +37,7 @@ DASHBOARD_FILE, MLFLOW_FILE = ".ray-dashboard", ".mlflow-ui"
 class Server:
     name: str
     address: str
-    process: subprocess.Popen[bytes]
+    process: subprocess.Popen[str]
     output: IO[str]
 
     def check(self) -> None:
