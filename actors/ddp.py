@@ -3,9 +3,11 @@
 import os
 import socket
 import tempfile
+import threading
+import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
@@ -15,16 +17,18 @@ import numpy as np
 import ray.train
 import torch
 import torch.distributed as dist
+from ray.exceptions import RayError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from actors.desk import Desk
+from actors.desk import Desk, DeskClosed
 from actors.embedded import is_embedded
 from actors.layout import Layout
 from actors.messages import warnings_to
 from actors.parcel import Packer, Parcel
+from actors.pulse import Pulse, Watch
 from actors.worker import began, seated
 from dsgd.algorithms import Cohort, Gossip
 from dsgd.checkpoints.checkpoint import Checkpoint, Part, Paused, State
@@ -40,11 +44,14 @@ from dsgd.training.trainer import Evaluation, Trainer
 
 T = TypeVar("T")
 
+_pulses: list[Pulse] = []
+"""In one of Train's actors, which can hold nothing of ours, that of the thread that trains."""
+
 
 def training_job(
     problem: Problem, layout: Layout, desk: Desk, start: Checkpoint | None
 ) -> Callable[[], None]:
-    """Calling it trains. The desk gets `Began`, and then the run's events or an error."""
+    """Calling it trains. The desk gets `Began`, `Crew`, and then the run's events or an error."""
     plain = replace(problem.experiment, fast_path=False)
     parcel = Packer().pack(replace(problem, experiment=plain, algorithm=DataParallel()), start)
     scaling = ray.train.ScalingConfig(
@@ -70,6 +77,47 @@ def training_job(
                 raise ActorLost(f"a DDP process was lost. Ray reports: {error}") from None
 
     return job
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Train's actors, by rank. It notices a dead one, but a hung one only after half an hour."""
+
+    actors: list[Any]
+
+    @contextmanager
+    def watched(self, desk: Desk, limit: float, stop: Callable[[], bool]) -> Iterator[None]:
+        """The desk hears of a hang, and of `stop`. If one actor is lost, all are killed."""
+        watch = Watch([partial(a.__ray_call__.remote, _beats) for a in self.actors], limit)
+        ended = threading.Event()
+
+        def keep_watch() -> None:
+            with suppress(RayError, DeskClosed):
+                try:
+                    looked = time.monotonic()
+                    while not ended.wait(0.1):
+                        if stop():
+                            desk.ask_to_stop()
+                        if time.monotonic() > looked + watch.interval:
+                            watch.look()
+                            looked = time.monotonic()
+                except ActorLost as error:
+                    desk.post(error)
+
+        (thread := threading.Thread(target=keep_watch, daemon=True)).start()
+        try:
+            yield
+        except ActorLost:
+            for actor in self.actors:
+                ray.kill(actor)
+            raise
+        finally:
+            ended.set()
+            thread.join(limit)
+
+
+def _beats(_actor: object) -> bool:
+    return _pulses[-1].beats()
 
 
 class DataParallel:
@@ -211,8 +259,10 @@ def _take_part(desk: Desk, layout: Layout) -> None:
         exchange = ProcessExchange(parcel.workers)
         problem, trainer, seat = seated(parcel, layout.threads, exchange, plain=DdpGradients)
         leader, seats = Leader(trainer, exchange), exchange.gather([seat])
+        _pulses.append(Pulse())
+        actors = exchange.gather([ray.get_runtime_context().current_actor])
         if first:
-            desk.post(replace(began(layout, seats), path="ddp"))
+            desk.post(replace(began(layout, seats), path="ddp"), Crew(actors))
             saver = Saver(problem, partial(desk.beat, "ddp"), at_end=True)
             try:
                 for event in events(problem, leader, start=parcel.start, saver=saver):

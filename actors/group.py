@@ -65,7 +65,7 @@ class ActorGroup:
     def seats(self) -> list[Seat]:
         """Waits until every actor is ready."""
         patience = max(self._settings.wait_seconds, self._settings.hang_seconds)
-        return _results(self._loading, Watch(self.actors, patience))
+        return _results(self._loading, self._watch(patience))
 
     def advance(self, steps: int) -> float:
         return sum(self._call(self.actors, "advance", steps))
@@ -111,7 +111,10 @@ class ActorGroup:
 
     def _call(self, actors: list[Any], method: str, *arguments: Any) -> list[Any]:
         calls = [getattr(actor, method).remote(*arguments) for actor in actors]
-        return _results(calls, Watch(actors, self._settings.hang_seconds))
+        return _results(calls, self._watch(self._settings.hang_seconds))
+
+    def _watch(self, limit: float) -> Watch:
+        return Watch([actor.pulse.remote for actor in self.actors], limit)
 
 
 def _results(calls: list[ray.ObjectRef], watch: Watch) -> list[Any]:

@@ -1,8 +1,9 @@
 """Telling an actor that hangs from one that is only slow."""
 
+import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -13,6 +14,8 @@ LEAST_LOAD = 0.01
 """A thread that only waits uses less of a core than this."""
 LOOKS = 8
 """Within the limit. They are counted, not timed, so that a paused driver blames nobody."""
+NOTICE_SECONDS = 90.0
+"""Ray takes up to a minute to count a node as dead."""
 
 
 class Pulse:
@@ -33,21 +36,22 @@ class Pulse:
 class Watch:
     """For the length of one call to a group, whose actors may all be waiting for one."""
 
-    def __init__(self, actors: Sequence[Any], limit: float) -> None:
-        self.interval, self._actors, self._limit = limit / LOOKS, actors, limit
+    def __init__(self, pulses: Sequence[Callable[[], ray.ObjectRef]], limit: float) -> None:
+        """Each of `pulses` asks one actor whether its `Pulse` beats."""
+        self.interval, self._pulses, self._limit = limit / LOOKS, pulses, limit
         self._asked: dict[int, ray.ObjectRef] = {}
-        self._silent, self._idle = [0] * len(actors), 0
+        self._silent, self._idle = [0] * len(pulses), 0
 
     def look(self) -> None:
         answered, _ = ray.wait(
             [*self._asked.values()], num_returns=len(self._asked) or 1, timeout=0
         )
         self._idle = 0 if any(ray.get(answered)) else self._idle + 1
-        for rank, actor in enumerate(self._actors):
+        for rank, ask in enumerate(self._pulses):
             if rank in self._asked and self._asked[rank] not in answered:
                 self._silent[rank] += 1
             else:
-                self._asked[rank], self._silent[rank] = actor.pulse.remote(), 0
+                self._asked[rank], self._silent[rank] = ask(), 0
         if max(self._silent) >= LOOKS:
             rank = self._silent.index(max(self._silent))
             raise ActorLost(f"actor {rank} has not answered {self._allowed}.")
@@ -57,3 +61,18 @@ class Watch:
     @property
     def _allowed(self) -> str:
         return f"for {self._limit:g} s (cluster.hang_seconds)"
+
+
+def await_dead_nodes() -> None:
+    """Until Ray lists no node that has gone. It tells of the node's actors much sooner."""
+    deadline = time.monotonic() + NOTICE_SECONDS
+    while time.monotonic() < deadline and not all(_answers(n) for n in ray.nodes() if n["Alive"]):
+        time.sleep(0.5)
+
+
+def _answers(node: Mapping[str, Any]) -> bool:
+    try:
+        socket.create_connection((node["NodeManagerAddress"], node["NodeManagerPort"]), 5).close()
+    except OSError:
+        return False
+    return True

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from dsgd.checkpoints.checkpoint import Checkpoint
 from dsgd.checkpoints.transfer import Saver
 from dsgd.errors import ActorLost
 from dsgd.problem import Problem
-from dsgd.training.events import Event
+from dsgd.training.events import Ended, Event
 from dsgd.training.loop import Cohorts, events
 from dsgd.training.trainer import Trainer, choose_device
 from orchestrator.display import Display
@@ -88,8 +88,6 @@ def on_ray_train(attempt: Attempt) -> Iterator[Training]:
 
     def messages() -> Iterator[Any]:
         for message in desk.serve(ddp.training_job(attempt.problem, layout, desk, attempt.start)):
-            if attempt.stop():
-                desk.ask_to_stop()
             if isinstance(message, BaseException):
                 raise message
             if isinstance(message, Warned):
@@ -98,6 +96,17 @@ def on_ray_train(attempt: Attempt) -> Iterator[Training]:
                 yield message
 
     try:
-        yield next(stream := messages()), stream
+        began, crew = next(stream := messages()), next(stream)
+        with crew.watched(desk, attempt.problem.experiment.cluster.hang_seconds, attempt.stop):
+            yield began, _to_the_end(stream)
     finally:
         desk.close()
+
+
+def _to_the_end(stream: Iterator[Event]) -> Iterator[Event]:
+    for event in stream:
+        yield event
+        if isinstance(event, Ended):
+            with suppress(ActorLost):  # while Train winds down, which costs the run nothing
+                next(stream, None)
+            return

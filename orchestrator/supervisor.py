@@ -89,7 +89,9 @@ def _on_what_is_left(problem: Problem) -> Problem:
     """Wait for no lost node, and let a stated number of actors give way if it no longer fits."""
     from actors import capacity
     from actors.layout import plan_layout
+    from actors.pulse import await_dead_nodes
 
+    await_dead_nodes()
     cluster, experiment = replace(problem.experiment.cluster, nodes=1), problem.experiment
     found = capacity.survey(cluster)
     if not plan_layout(problem, found.present, found.wants_gpus(experiment)):
