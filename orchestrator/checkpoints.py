@@ -1,14 +1,12 @@
 """A run folder's checkpoints: writing them as they come, and finding the one to go on from."""
 
 import logging
-from functools import cached_property
 from pathlib import Path
 
 from dsgd import InputError
 from dsgd.checkpoints.checkpoint import Checkpoint
 from dsgd.checkpoints.files import CheckpointFiles
 from dsgd.problem import Problem
-from dsgd.stability.pairs import data_checksum
 from dsgd.training.events import Saved, SavedPart
 from dsgd.trial import check_replayable
 
@@ -33,7 +31,7 @@ class Checkpoints:
             if self._failure is None and isinstance(event, SavedPart):
                 self.files.add(event.part, event.content)
             elif self._failure is None and isinstance(event, Saved):
-                self.files.commit(event.state | {"data_crc": self._data_crc})
+                self.files.commit(event.state)
                 self.step, self._warned = event.state["step"], False
         except OSError as error:
             self._failure = error
@@ -49,10 +47,6 @@ class Checkpoints:
         self._failure = None
         if (found := newest or self.files.newest()) is None:
             return None
-        if found.state["data_crc"] != self._data_crc:
-            raise InputError(
-                "data: it is not what the run has trained on. Restore it, or start a new run."
-            )
         try:
             check_replayable(self._problem)
         except InputError:
@@ -63,7 +57,3 @@ class Checkpoints:
             return None
         self.step = found.state["step"]
         return found
-
-    @cached_property
-    def _data_crc(self) -> int:
-        return data_checksum(self._problem.splits)

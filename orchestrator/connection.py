@@ -42,7 +42,7 @@ class Connection:
         import mlflow  # noqa: F401  # takes seconds, which must not count as the store's silence
 
         for name in ("mlflow", "alembic", "urllib3"):
-            logging.getLogger(name).setLevel(logging.INFO if verbose else logging.ERROR)
+            logging.getLogger(name).setLevel(logging.INFO if verbose else logging.CRITICAL)
         self.is_closed = False
         """Set when the command stops waiting, after which a late thread may write no folder."""
         self.experiment_ids: dict[str, str] = {}

@@ -1,9 +1,9 @@
-"""The settings of a run that is made longer, under which its steps so far stay as they were."""
+"""The settings of a run that gets another length, which leave its steps so far as they were."""
 
 import logging
 from typing import Any
 
-from dsgd import Experiment
+from dsgd import Experiment, InputError
 from dsgd.checkpoints.checkpoint import Checkpoint
 from dsgd.control.pilot import pilot_steps
 
@@ -14,6 +14,9 @@ def extended(experiment: Experiment, earlier_steps: int, start: Checkpoint | Non
     """Stored times are steps already, except that step 1 is written as a share of the run."""
     if experiment.steps == earlier_steps:
         return experiment
+    reached = (start and start.state["step"]) or earlier_steps
+    if experiment.steps < reached:
+        raise InputError(f"steps: the run cannot end before step {reached:,}. Use that or more.")
     optimizer, control = experiment.optimizer, experiment.control
 
     def kept(time: float | None) -> float | None:
@@ -27,7 +30,8 @@ def extended(experiment: Experiment, earlier_steps: int, start: Checkpoint | Non
     }
     if optimizer.schedule == "cosine":
         changes["optimizer.cosine_steps"] = optimizer.cosine_steps or max(earlier_steps, 2)
-        log.warning("The cosine keeps its length, so the new steps have its last, very low rate.")
+        if experiment.steps > changes["optimizer.cosine_steps"]:
+            log.warning("The cosine keeps its length, so new steps have its last, very low rate.")
     pilot = pilot_steps(experiment.override({"steps": earlier_steps}))
     if start and 0 < pilot <= start.state["pilot_steps"]:  # a longer pilot would find other peaks
         targets = start.state["cohorts"]["targets"]

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -116,6 +117,11 @@ class Folder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
+
+
+def next_lineage(summary: Mapping[str, Any]) -> list[str]:
+    """A token for each command that has trained here. A copy with other tokens went on apart."""
+    return [*summary.get("lineage", []), secrets.token_hex(4)]
 
 
 def run_stem(experiment: Experiment) -> str:

@@ -23,7 +23,8 @@ from orchestrator.board import Board
 from orchestrator.checkpoints import Checkpoints
 from orchestrator.code import code_files
 from orchestrator.config import as_plain, as_yaml
-from orchestrator.folder import Folder, strict_json
+from orchestrator.folder import Folder, next_lineage, strict_json
+from orchestrator.inputs import input_checksums
 from orchestrator.matrix_file import matrix_file
 from orchestrator.tracking import TrackedRun, Tracker, library_versions
 from tune_spaces.dimensions import shown
@@ -50,10 +51,14 @@ class Record:
         tags = {**facts, **settings["tracking"].pop("tags"), **(tags or {})}
         name = name or folder.path.name
         self.tracked = start_tracking(tracker, folder, name, settings, tags, parent)
-        self.board, self._step = Board(folder.path), 0
+        self.board, self._step = Board(folder.path), earlier.get("step", 0)
         self._facts = {**began.facts, **problem.preprocessing(), "versions": library_versions()}
-        if not self._is_trial:  # a sweep notes them once for all
-            self._facts["code"] = code_files(problem.experiment)
+        self._facts["inputs"] = input_checksums(problem)
+        if not self._is_trial:  # a sweep notes these once for all
+            self._facts |= {
+                "code": code_files(problem.experiment),
+                "lineage": next_lineage(earlier),
+            }
         with self._explained():
             if earlier:  # first, or a crash could leave more steps beside "finished"
                 self._write_summary()

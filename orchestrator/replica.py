@@ -35,8 +35,15 @@ class Replica:
         theirs = self._remote.read(f"{name}/{SUMMARY}")
         if theirs is None and all(map(is_hidden, self._remote.listing(name))):
             return False
-        if _is_same_run(_parsed(theirs), _parsed(_content(self.folder / SUMMARY))):
-            return True
+        ours = _parsed(_content(self.folder / SUMMARY))
+        if _is_same_run(_parsed(theirs), ours):
+            lineage = _parsed(theirs).get("lineage", [])
+            if ours.get("lineage", [])[: len(lineage)] == lineage:
+                return True
+            raise InputError(
+                f"--mirror: {name!r} has gone on elsewhere, and {self.folder} lacks that work. "
+                "Move this folder away, and resume again to fetch the mirror's."
+            )
         raise InputError(
             f"--mirror: {redacted_uri(self._remote.uri)} already has a {name!r} from another run, "
             "which is never overwritten. Choose another name or another mirror."

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from dsgd import Experiment, InputError, lookup
 from dsgd.errors import suggest
-from dsgd.settings.experiment import RUN_NAME, merged
+from dsgd.settings.experiment import KEYS, RUN_NAME, merged
 from orchestrator import studies, sweeps
 from orchestrator.code import check_unchanged
 from orchestrator.config import load_experiment, load_space
 from orchestrator.folder import Folder, locked
 from orchestrator.studies.spaces import STUDY_TAG
+from orchestrator.yaml_text import read_yaml
 from tune_spaces.overrides import overridden
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ PLACEMENT = (
     *("stability.folder", "stability.memory_gb"),
 )
 """The keys that say where and how a run trains, and not what it computes."""
-CODE = ("model.name", "loss", "algorithm.name", "topology.name", "data.collate", "metrics.")
+CODE = ("model.name", "loss", "algorithm.name", "data.collate", "metrics.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,21 +102,29 @@ def resume_run(
     **options: Any,
 ) -> "Run | EndedRun":
     summary, changes = folder.read_summary(), dict(_leaves(merged(overrides)))
-    # Data is judged by its checksum. A function that has no file is passed again, by its name.
+    # Files are judged by checksums. A function that has no file is passed again, by its name.
     given = [key for key, value in changes.items() if callable(value) and key.startswith(CODE)]
-    _check_keys(changes, (*PLACEMENT, "steps", "data.name", *given, *CODE * changed_code))
-    named = {k: v for k, v in changes.items() if k != "steps" and not callable(v)}
-    stored = _stored_experiment(folder, named, given=[k for k in changes if callable(changes[k])])
-    experiment = stored.override(changes)
-    if experiment.steps < stored.steps:
-        raise InputError(f"steps: the run has {stored.steps:,}, and can only be made longer.")
-    if summary["status"] == "diverged" and experiment.steps > stored.steps:
+    _check_keys(
+        changes,
+        (
+            *PLACEMENT,
+            "steps",
+            "data.name",
+            "data.order",
+            "topology.name",
+            *given,
+            *CODE * changed_code,
+        ),
+    )
+    config = read_yaml(folder.path / "config.yaml", typed=False)
+    steps = KEYS["steps"].apply("steps", changes.get("steps", config["steps"]))
+    if summary["status"] == "diverged" and steps != config["steps"]:
         raise InputError("steps: the run has diverged. Start a new one with a lower optimizer.lr.")
+    if summary["status"] in ("finished", "diverged") and steps == config["steps"]:
+        from orchestrator.runs import complete_tracking
 
-    from orchestrator import runs
-
-    if summary["status"] in ("finished", "diverged") and experiment.steps == stored.steps:
-        runs.complete_tracking(folder, experiment, **options)
+        tracking = {"tracking.experiment": config["tracking"]["experiment"]}
+        complete_tracking(folder, Experiment.from_dict(tracking), **options)  # needs no code
         facts = {key: summary[key] for key in ("status", "actors", "step", "metrics")}
         run_id = folder.read_summary()["mlflow_run_id"]
         return EndedRun(folder=folder.path, mlflow_run_id=run_id, **facts)
@@ -123,7 +132,10 @@ def resume_run(
         check_unchanged(summary.get("code", {}))
     if local is None:
         local = not summary["actors"] and not any(key.startswith("cluster.") for key in changes)
-    return runs.go_on(folder, experiment, stored.steps, local, **options)
+    experiment = _stored_experiment(folder, changes)
+    from orchestrator.runs import go_on
+
+    return go_on(folder, experiment, config["steps"], local, **options)
 
 
 def resume_sweep(
@@ -143,10 +155,17 @@ def resume_sweep(
     return sweeps.start(space, "", folder.path.parent, earlier=folder, **options)
 
 
-def _stored_experiment(folder: Folder, named: Mapping[str, Any], given: list[str]) -> Experiment:
-    """A stored path that is gone, or the name of a function that is passed again, is not read."""
-    stand_ins = dict.fromkeys(given, "builtins:object")
-    return load_experiment([str(folder.path / "config.yaml")], lookup.plain(named), stand_ins)
+def _stored_experiment(folder: Folder, changes: Mapping[str, Any]) -> Experiment:
+    """A stored path or function that is given anew is not looked for."""
+    typed = {key: "builtins:object" if callable(value) else value for key, value in changes.items()}
+    try:
+        stored = load_experiment([str(folder.path / "config.yaml")], lookup.plain(typed))
+    except InputError as error:
+        moved = " If it has moved, name it again after the run's name." * (
+            "not exist" in str(error)
+        )
+        raise InputError(f"{error}{moved}") from error
+    return stored.override(changes)
 
 
 def _check_keys(changes: Mapping[str, Any], allowed: tuple[str, ...]) -> None:

@@ -18,6 +18,7 @@ from orchestrator.checkpoints import Checkpoints, files_in
 from orchestrator.display import Display
 from orchestrator.extension import extended
 from orchestrator.folder import Folder, locked, results_folder, run_stem
+from orchestrator.inputs import check_same_inputs, input_checksums
 from orchestrator.record import Record
 from orchestrator.session import Session
 from orchestrator.supervisor import Supervisor
@@ -126,17 +127,24 @@ def _tracked(
             folder = Folder.create(results_folder(session.results), experiment.name, stem)
             until_all_is_sent.enter_context(locked(folder.path))
         record = Record(problem, folder, tracker, began)
-        session.mirror(folder.path)
+        if not earlier:
+            session.mirror(folder.path)
         return record
 
     with ExitStack() as until_all_is_sent, session:
         session.begin(on_ray)
         display.stage("Reading the data")
         problem, start = prepare(experiment), None
-        if not on_ray:
+        if on_ray:
+            from actors.placement import check_before_start
+
+            check_before_start(problem)
+        else:
             memory.check_fits(problem)
-        if earlier and earlier[1]:
-            start = Checkpoints(earlier[0].path, problem).usable(earlier[1])
+        if earlier:  # each refusal comes before the folder is changed
+            check_same_inputs(earlier[0].read_summary(), input_checksums(problem))
+            session.mirror(earlier[0].path)
+            start = earlier[1] and Checkpoints(earlier[0].path, problem).usable(earlier[1])
         supervisor = Supervisor(problem, display, open_record)
         result = supervisor.run(engine, start, disconnects=on_ray and session.connect())
     record = supervisor.record

@@ -23,6 +23,7 @@ from dsgd.preparation import prepare
 from orchestrator import backfill
 from orchestrator.display import Display
 from orchestrator.folder import Folder, locked
+from orchestrator.inputs import check_same_inputs, input_checksums, joined
 from orchestrator.interrupts import Interrupts
 from orchestrator.reports import report
 from orchestrator.session import Session
@@ -66,6 +67,7 @@ def run_sweep(
 
         def open_folder() -> Folder:
             if earlier:
+                session.mirror(earlier.path)
                 backfill.fill_in(earlier.path, session.tracker)
                 return earlier
             folder = Folder.create(session.results, space.name, stem)
@@ -74,7 +76,7 @@ def run_sweep(
 
         with ExitStack() as until_ray_ends, session, said_once():
             session.begin()
-            driver = Driver(space, points, open_folder, session)
+            driver = Driver(space, points, open_folder, session, earlier)
             try:
                 status = driver.run()
             except KeyboardInterrupt:
@@ -105,14 +107,19 @@ class Driver:
         points: Sequence[Point],
         open_folder: Callable[[], Folder],
         session: Session,
+        earlier: Folder | None,
     ) -> None:
         """Checks every point, and the cluster, and only then makes the sweep's folder."""
         self._space, self._session, self._search = space, session, search_of(space, points)
-        cache, largest, needs = DataCache(), 0, Needs()
+        cache, largest, needs, checksums = DataCache(), 0, Needs(), []
         session.display.stage("Checking the points")
         for problem, _ in checked_problems(space, points, cache):
             self._mode, largest = mode_of(space, problem), max(largest, memory.own_bytes(problem))
             needs.add(problem)
+            checksums.append(input_checksums(problem))
+        inputs = joined(checksums)
+        if earlier:
+            check_same_inputs(earlier.read_summary(), inputs)
 
         session.connect(dashboard=True)
         capacity, wanted = settled_capacity(points), space.concurrent_trials
@@ -123,8 +130,9 @@ class Driver:
         session.callback(desk.close)
 
         tracker, folder = session.tracker, open_folder()
-        self.record = SweepRecord(space, self._mode, folder, tracker)
-        session.mirror(folder.path)
+        self.record = SweepRecord(space, self._mode, folder, tracker, inputs)
+        if not earlier:
+            session.mirror(folder.path)
         self._ledger = Ledger(
             space,
             folder.path,

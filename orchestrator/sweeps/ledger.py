@@ -19,6 +19,7 @@ from dsgd.checkpoints.checkpoint import Paused
 from dsgd.problem import Problem
 from orchestrator.checkpoints import Checkpoints
 from orchestrator.folder import Folder
+from orchestrator.inputs import check_same_inputs, input_checksums
 from orchestrator.record import Record
 from orchestrator.redaction import redacted
 from orchestrator.sweeps.results import Trial
@@ -134,6 +135,7 @@ class Ledger:
         try:
             problem = self._prepare(replace(entry.point.experiment, seed=seed))
             entry.wanted[seed] = key, problem
+            check_same_inputs(entry.run_folder(seed).read_summary(), input_checksums(problem))
             start = Checkpoints(entry.run_folder(seed).path, problem).usable()
             return self._packer.pack(problem, start)
         except Exception as error:  # the trial raises it, and fails like any other
@@ -164,14 +166,14 @@ class Ledger:
 
     def _close(self, number: int, cause: str, error: str | None = None) -> Trial:
         """`cause` is its status if its own runs give it none."""
-        entry = self._open.pop(number)
+        entry, error = self._open.pop(number), error and redacted(error)
         for seed in list(entry.wanted):
             self._forget(entry, seed)
         if entry.record:
             entry.record.close(cause)
         if error:
             entry.folder.mkdir(exist_ok=True)
-            (entry.folder / "error.txt").write_text(f"{redacted(error)}\n", "utf-8")
+            (entry.folder / "error.txt").write_text(f"{error}\n", "utf-8")
         statuses = [run.status for run in entry.ended.values()]
         finals = [run.metrics for run in entry.ended.values()]
         status = "finished" if len(statuses) == len(self._space.trial_seeds) else cause

@@ -1,14 +1,14 @@
 """The one writer of a sweep's own results: its folder's files, and its parent run in MLflow."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
 from orchestrator import store
 from orchestrator.code import code_files
 from orchestrator.config import as_plain, as_yaml
-from orchestrator.folder import Folder
+from orchestrator.folder import Folder, next_lineage
 from orchestrator.record import start_tracking
 from orchestrator.reports import Report
 from orchestrator.sweeps.files import trial_rows, write_files
@@ -23,13 +23,21 @@ log = logging.getLogger(__name__)
 
 
 class SweepRecord:
-    def __init__(self, space: SearchSpace, mode: str, folder: Folder, tracker: Tracker) -> None:
+    def __init__(
+        self,
+        space: SearchSpace,
+        mode: str,
+        folder: Folder,
+        tracker: Tracker,
+        inputs: Mapping[str, int],
+    ) -> None:
         self.folder, self._space, self._mode, self._tracker = folder, space, mode, tracker
         name, settings = folder.path.name, as_plain(space)
         base = settings.pop("base")  # under a run's own keys, so that MLflow lines them up
         tags = {"dsgd.sweep": name, **((base.get("tracking") or {}).pop("tags", None) or {})}
         self.tracked = start_tracking(tracker, folder, name, base | {"sweep": settings}, tags)
-        self._code = code_files(space)
+        lineage = next_lineage(folder.read_summary())
+        self._origins = {"code": code_files(space), "inputs": inputs, "lineage": lineage}
         folder.write("space.yaml", as_yaml(space).encode())
         self.write("running", [])
 
@@ -50,7 +58,7 @@ class SweepRecord:
         )
         facts = {
             "versions": library_versions(),
-            "code": self._code,
+            **self._origins,
             "tracking": self.tracked.record(),
         }
         write_files(self.folder, sweep, mode=self._mode, **facts)

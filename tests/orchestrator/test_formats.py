@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 from mlflow import MlflowClient
 
-from dsgd import train
+from dsgd import InputError, train
 from orchestrator import report, resume, store
 from orchestrator.config import load_experiment
 from tests.reference import assert_same
@@ -46,3 +46,11 @@ def test_a_sweep_of_format_1_goes_on_without_its_finished_trial(results):
     assert [row["score"] for row in done.rows] == pytest.approx(scores.tolist(), rel=1e-5)
     assert kept.stat().st_mtime_ns == written
     assert all(trial.mlflow_run_ids[0] for trial in done.trials)
+
+
+def test_a_sweep_is_not_resumed_on_other_data(results, npz):
+    space = results / "sweep/space.yaml"
+    other = npz([[0.0], [1.0]] * 5, [0, 1] * 5)
+    space.write_text(space.read_text().replace("base:\n", f"base:\n  data: {other}\n"))
+    with pytest.raises(InputError, match="data: the examples are not what"):
+        resume("sweep", results=results, progress=False)

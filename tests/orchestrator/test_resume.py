@@ -97,6 +97,7 @@ def test_a_longer_run_keeps_its_past_and_its_config_repeats_it(results, name, se
 def test_what_would_change_the_run_is_refused_and_nothing_is_lost(results, tmp_path, npz):
     code = tmp_path / "net.py"
     code.write_text("from torch import nn\ndef build(): return nn.Linear(1, 2)\n")
+    (other := tmp_path / "other.py").write_text(code.read_text().replace("2)", "2, False)"))
     data = npz([[0.0], [1.0]] * 5, [0, 1] * 5)
     settings = {"model": f"{code}:build", "data": data, "workers": 2, "steps": 3, "name": "own"}
     folder = run(settings, results=results, local=True, **QUIET).folder
@@ -107,14 +108,17 @@ def test_what_would_change_the_run_is_refused_and_nothing_is_lost(results, tmp_p
             resume(name, {"steps": 5} if overrides is None else overrides, results=results, **QUIET)
 
     refused("optimizer.lr: it cannot change", {"optimizer.lr": 1})
-    refused("only be made longer", {"steps": 2})
+    refused("cannot end before step 3", {"steps": 2})
     refused("Did you mean own", name="owm")
     refused("not directly in", name="../own")
     with locked(folder):
         refused("in use by another command")
     npz([[0.0], [2.0]] * 5, [0, 1] * 5)
-    refused("data: it is not what")
+    refused("data: the examples are not what")
     npz([[0.0], [1.0]] * 5, [0, 1] * 5)
+    refused("topology: the graph is not", {"steps": 5, "topology": "disconnected"})
+    with pytest.raises(InputError, match="model: its names"):
+        resume("own", {"steps": 5, "model": f"{other}:build"}, results=results, changed_code=True)
     code.write_text(code.read_text() + "# a note\n")
     refused(r"net\.py.*--changed-code")
     assert {path: path.read_bytes() for path in before} == before
@@ -128,3 +132,25 @@ def test_a_function_without_a_file_is_passed_again(results):
 
     run(EXACT | {"model": model, "name": "notebook"}, results=results, local=True, **QUIET)
     assert resume("notebook", {"model": model, "steps": 14}, results=results, **QUIET).step == 14
+
+
+def test_a_mistyped_length_can_be_taken_back(results):
+    settings = SETTINGS | {"algorithm": Fated, "name": "typo", "steps": 6}
+    run(settings, results=results, local=True, **QUIET)
+    FATE[7] = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        resume("typo", {"steps": 2_000_000}, results=results, **QUIET)
+    done = resume("typo", {"steps": 20}, results=results, **QUIET)
+    again = train(load_experiment([str(done.folder / "config.yaml")]))
+    assert_same(stored_model(done.folder), again.model.state_dict(), 0)
+
+
+def test_a_stale_folder_leaves_newer_work_in_the_mirror_alone(results, tmp_path):
+    mirror = {"mirror": str(tmp_path / "mirror"), **QUIET}
+    run(EXACT | {"name": "moved"}, results=results, local=True, **mirror)
+    resume("moved", {"steps": 20}, results=tmp_path / "elsewhere", **mirror)
+    for overrides in ({}, {"steps": 15}):
+        with pytest.raises(InputError, match="has gone on elsewhere"):
+            resume("moved", overrides, results=results, **mirror)
+    assert json.loads((tmp_path / "mirror/moved/summary.json").read_text())["step"] == 20
+    assert json.loads((results / "moved/summary.json").read_text())["status"] == "finished"
