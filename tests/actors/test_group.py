@@ -142,9 +142,10 @@ def test_an_actor_gets_only_the_rows_it_has_an_edge_to_from_the_object_store(top
         cohort, put, actor.seen = actor.trainer.cohort, actor.mailbox.put, []
         cohort.weights[:] = torch.tensor(cohort.workers)[:, None]
 
-        def noting(sender, number, rows):
+        def noting(sender, number, message):
+            (rows,) = message
             actor.seen.append((sender, rows[:, 0].tolist(), mapped_file(rows.ctypes.data)))
-            put(sender, number, rows)
+            put(sender, number, message)
 
         actor.mailbox.put = noting
 

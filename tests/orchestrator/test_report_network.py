@@ -206,7 +206,7 @@ def test_bad_network_keys_are_refused(results):
     for network, message in [
         ({"gbps": 0}, "network.gbps"),
         ({"gpbs": 1}, "Did you mean network.gbps"),
-        ({"network.target": 90}, "Write 90% as 0.9"),
+        ({"network.target": 90}, "Write 95% as 0.95"),
         (0.1, "expected a mapping"),
     ]:
         with pytest.raises(InputError, match=message):

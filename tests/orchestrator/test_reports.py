@@ -335,7 +335,7 @@ def test_bad_input_is_refused_and_no_file_of_the_user_is_replaced(runs, results,
         (["stra"], None, "no such folder.*star"),
         ([], None, "name one or more"),
         ([tmp_path], None, "not the folder of a run"),
-        ([broken], None, "config.yaml: cannot be read"),
+        ([broken], None, r"config.yaml: not valid YAML \(line 2"),
         (["a"], own, "exists and is no report"),
         (["a"], tmp_path / "page.pdf", "ends in .html"),
     ]:
