@@ -24,14 +24,13 @@ LOCK = ".lock"
 
 
 def fill_in(folder: Path, tracker: Tracker) -> None:
-    """Of a run, a trial or a sweep that is not training, and whose lock the caller holds.
+    """Of a run or a sweep that is not training, and whose lock the caller holds.
 
     If the store is down, this returns at once and the tracker keeps trying.
     """
-    home = next((up for up in folder.parents[:2] if (up / "space.yaml").is_file()), folder)
-    owed.mark(home, tracker.connection.name)
-    tracker.when_up(partial(_fill, folder, home, tracker), home, optional=False)
-    tracker.flush(time.monotonic())  # or each trial's call would retry every failure so far
+    owed.mark(folder, tracker.connection.name)
+    tracker.when_up(partial(_fill, folder, tracker), folder, optional=False)
+    tracker.flush(time.monotonic())
 
 
 def catch_up(tracker: Tracker) -> None:
@@ -49,18 +48,17 @@ def _fill_if_idle(folder: Path, tracker: Tracker, connection: Connection) -> Non
     except Timeout:
         return  # its own command sees to it
     with lock:
-        if _fill(folder, folder, tracker, connection):
+        if _fill(folder, tracker, connection):
             log.info("Filled in %s in MLflow.", folder.name)
 
 
-def _fill(folder: Path, home: Path, tracker: Tracker, connection: Connection) -> bool:
-    """Returns whether anything was missing. `home` is the folder itself, or its sweep."""
+def _fill(home: Path, tracker: Tracker, connection: Connection) -> bool:
+    """Returns whether anything was missing."""
     if not summary_of(home):
         return False
     top = _tracked(home, None, tracker)
-    runs = [folder] if folder != home and summary_of(folder) else runs_in(folder)
     sent, errors = False, []
-    for path in [*runs, home] if folder == home else runs:
+    for path in [*runs_in(home), home]:
         try:
             run = top if path == home else _tracked(path, top, tracker)
             if run.key not in tracker.started:
@@ -71,7 +69,7 @@ def _fill(folder: Path, home: Path, tracker: Tracker, connection: Connection) ->
             errors.append(error)  # one damaged folder must not cost the others their curves
     if errors:
         raise errors[0]
-    if folder == home and top.key not in tracker.started and not connection.is_closed:
+    if top.key not in tracker.started and not connection.is_closed:
         owed.clear(home)
     return sent
 
