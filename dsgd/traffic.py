@@ -11,6 +11,11 @@ HOPS, LINK_BYTES, COMPUTE = "network/hops", "network/link_bytes", "network/compu
 SECONDS, TO_TARGET = "network/seconds", "network/seconds_to_target"
 
 
+def readers_of(matrix: "csr_array") -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
 class Traffic(NamedTuple):
     rounds: int = 0
     bytes: int = 0
@@ -23,7 +28,7 @@ class Traffic(NamedTuple):
     @classmethod
     def of_round(cls, matrix: "csr_array") -> "Traffic":
         """For messages of one byte."""
-        readers = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        readers = readers_of(matrix)
         live = (matrix.data != 0) & (matrix.indices != readers)
         busiest = max(
             np.bincount(ends[live], minlength=1).max() for ends in (readers, matrix.indices)

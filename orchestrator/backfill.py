@@ -14,13 +14,12 @@ from filelock import FileLock, Timeout
 from orchestrator import owed
 from orchestrator.artifacts import fingerprint, upload
 from orchestrator.connection import Connection
+from orchestrator.folder import LOCK
 from orchestrator.mlflow_ids import SUMMARY, amend, runs_in, summary_of
 from orchestrator.tracking import TrackedRun, Tracker
 from orchestrator.yaml_text import read_yaml
 
 log = logging.getLogger(__name__)
-
-LOCK = ".lock"
 
 
 def fill_in(folder: Path, tracker: Tracker) -> None:

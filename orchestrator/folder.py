@@ -17,6 +17,7 @@ from dsgd import Experiment, InputError
 from dsgd.catalog import BUILT_IN
 
 FORMAT = 1
+LOCK = ".lock"
 LOCK_SECONDS = 2.0
 """Another command may hold a folder for a moment, to fill in MLflow."""
 
@@ -54,7 +55,7 @@ def check_name_is_free(results: Path, name: str | None) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """One command at a time works on a folder. The lock goes with its process, however it ends."""
-    lock = FileLock(folder / ".lock", thread_local=False)
+    lock = FileLock(folder / LOCK, thread_local=False)
     try:
         lock.acquire(timeout=LOCK_SECONDS)
     except Timeout:

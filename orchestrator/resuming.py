@@ -27,6 +27,8 @@ PLACEMENT = (
     *("stability.folder", "stability.memory_gb"),
 )
 """The keys that say where and how a run trains, and not what it computes."""
+FILES = ("data.name", "data.order", "topology.name")
+"""These may move, since checksums judge them."""
 CODE = ("model.name", "loss", "algorithm.name", "data.collate", "metrics.")
 
 
@@ -102,20 +104,9 @@ def resume_run(
     **options: Any,
 ) -> "Run | EndedRun":
     summary, changes = folder.read_summary(), dict(_leaves(merged(overrides)))
-    # Files are judged by checksums. A function that has no file is passed again, by its name.
+    # A function that has no file is passed again, by its name.
     given = [key for key, value in changes.items() if callable(value) and key.startswith(CODE)]
-    _check_keys(
-        changes,
-        (
-            *PLACEMENT,
-            "steps",
-            "data.name",
-            "data.order",
-            "topology.name",
-            *given,
-            *CODE * changed_code,
-        ),
-    )
+    _check_keys(changes, (*PLACEMENT, "steps", *FILES, *given, *CODE * changed_code))
     config = read_yaml(folder.path / "config.yaml", typed=False)
     steps = KEYS["steps"].apply("steps", changes.get("steps", config["steps"]))
     if summary["status"] == "diverged" and steps != config["steps"]:

@@ -6,6 +6,7 @@ from scipy.sparse import csr_array, eye_array
 
 from dsgd.randomness import Purpose, hashed
 from dsgd.settings import Experiment
+from dsgd.traffic import readers_of
 
 Mask = NDArray[np.bool_]
 
@@ -20,7 +21,7 @@ def with_diagonal(matrix: csr_array) -> csr_array:
     """The same matrix, with room for what a worker keeps."""
     padded = csr_array(matrix + eye_array(matrix.shape[0]))
     padded.sort_indices()
-    padded.data[padded.indices == _readers(padded)] = matrix.diagonal()
+    padded.data[padded.indices == readers_of(padded)] = matrix.diagonal()
     return padded
 
 
@@ -32,7 +33,7 @@ def thinned(
     A sender keeps the share that it cannot send, so the columns still sum to 1. Links fail both
     ways, so a symmetric matrix stays symmetric, and its rows sum to 1 too.
     """
-    readers, senders = _readers(matrix), matrix.indices
+    readers, senders = readers_of(matrix), matrix.indices
     link = np.minimum(readers, senders), np.maximum(readers, senders)
     chance, own = experiment.faults.link_loss, readers == senders
     down = _happens(chance, experiment.seed, Purpose.LINK_LOSS, step, number, *link)
@@ -42,10 +43,6 @@ def thinned(
     weights = matrix.data - lost
     weights[own] += np.bincount(senders, lost)
     return csr_array((weights, senders, matrix.indptr), matrix.shape)
-
-
-def _readers(matrix: csr_array) -> NDArray[np.int64]:
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
 def _happens(chance: float, seed: int, purpose: Purpose, *counters: ArrayLike) -> Mask:

@@ -135,8 +135,10 @@ class Ledger:
         try:
             problem = self._prepare(replace(entry.point.experiment, seed=seed))
             entry.wanted[seed] = key, problem
-            check_same_inputs(entry.run_folder(seed).read_summary(), input_checksums(problem))
-            start = Checkpoints(entry.run_folder(seed).path, problem).usable()
+            folder = entry.run_folder(seed)
+            if summary := folder.read_summary():
+                check_same_inputs(summary, input_checksums(problem))
+            start = Checkpoints(folder.path, problem).usable()
             return self._packer.pack(problem, start)
         except Exception as error:  # the trial raises it, and fails like any other
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
