@@ -1,7 +1,6 @@
 """Telling an actor that hangs from one that is only slow."""
 
 import socket
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import ray
 
 from dsgd.errors import ActorLost
+from dsgd.stacked import lanes
 
 LEAST_LOAD = 0.01
 """A thread that only waits uses less of a core than this."""
@@ -19,18 +19,19 @@ NOTICE_SECONDS = 90.0
 
 
 class Pulse:
-    """Of the thread that makes it, and to be felt from another."""
+    """Of the thread that makes it and the lanes that work for it, to be felt from another."""
 
     def __init__(self) -> None:
-        self._clock = time.CLOCK_PROCESS_CPUTIME_ID
-        if hasattr(time, "pthread_getcpuclockid"):  # macOS cannot time another thread
-            self._clock = time.pthread_getcpuclockid(threading.get_ident())
-        self._last = time.monotonic(), time.clock_gettime(self._clock)
+        self._clock = lanes.thread_clock()
+        self._last = time.monotonic(), self._used_seconds()
 
     def beats(self) -> bool:
         """Whether it has computed since it was last felt."""
-        (then, used), self._last = self._last, (time.monotonic(), time.clock_gettime(self._clock))
+        (then, used), self._last = self._last, (time.monotonic(), self._used_seconds())
         return self._last[1] - used > LEAST_LOAD * (self._last[0] - then)
+
+    def _used_seconds(self) -> float:
+        return time.clock_gettime(self._clock) + sum(map(time.clock_gettime, lanes.CLOCKS))
 
 
 class Watch:

@@ -1,6 +1,5 @@
 """Rough costs of a run, for choosing a layout, for `--dry-run` and for the time on a network."""
 
-import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,11 +8,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from dsgd import randomness
-from dsgd.memory import parameter_count, row_bytes
+from dsgd.memory import parameter_count
 from dsgd.models.attributes import preserved_attributes
-from dsgd.problem import CPU, Problem
-from dsgd.training.allocator import retain_freed_memory
-from dsgd.training.cohort import Cohort
+from dsgd.problem import Problem
 
 CORE_FLOPS = 50e9
 """What one core sustains over a whole training step."""
@@ -52,20 +49,3 @@ def step_seconds(problem: Problem, device: torch.device) -> float:
     if (stated := problem.experiment.network.step_ms) != "auto":
         return stated / 1e3
     return flops_per_batch(problem) / (GPU_FLOPS if device.type == "cuda" else CORE_FLOPS)
-
-
-@torch.no_grad()
-@randomness.preserved_globals()
-def time_one_batch(problem: Problem, device: torch.device = CPU) -> float:
-    """Seconds for one worker's update in this process, timed on a few workers."""
-    retain_freed_memory()
-    count = min(problem.experiment.workers, max(1, 2**24 // row_bytes(problem)), 32)
-    cohort = Cohort(problem, range(count), device)
-    problem.network.start_training()
-    timings = []
-    for _ in range(4):
-        started = time.perf_counter()
-        cohort.apply(cohort.local_update())
-        float(cohort.loss)  # waits for a GPU
-        timings.append(time.perf_counter() - started)
-    return min(timings) / count

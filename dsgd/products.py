@@ -1,38 +1,52 @@
 """Matrix products through oneDNN, which on AMD processors is much faster than torch's MKL."""
 
-from typing import Any
+from itertools import chain
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 ONE_DNN_MIN_PRODUCT = 2**21
-"""Multiplications above which oneDNN repays its cost per call."""
+"""Multiplications above which oneDNN repays its cost per call, for each thread."""
+VECTOR = 16
+"""Floats in the widest vector register."""
 
 
 def suits_one_dnn(left: Tensor, right: Tensor) -> bool:
-    large = left.shape[-2] * left.shape[-1] * right.shape[-2] >= ONE_DNN_MIN_PRODUCT
-    return ONE_DNN and large and left.dtype == torch.float32 and left.is_cpu
+    size = left.shape[-2] * left.shape[-1] * right.shape[-2]
+    large = size >= ONE_DNN_MIN_PRODUCT * (torch.get_num_threads() if left.ndim > 2 else 1)
+    return ONE_DNN and large and left.dtype == right.dtype == torch.float32 and left.is_cpu
 
 
-def times_transposed(left: Tensor, right: Tensor) -> Tensor:
-    """left @ rightᵀ, of two matrices."""
+def times_transposed(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """left @ rightᵀ, of two matrices or of two arrays of matrices."""
     if not suits_one_dnn(left, right):
-        return left @ right.T
+        thin = left.is_cpu and right.shape[-2] < VECTOR <= left.shape[-2] and out is None
+        product = (right @ left.mT).mT if thin else left @ right.mT
+        return product if out is None else out.copy_(product.view(out.shape))
+    if out is None and left.shape[:-2].numel() == 1:
+        (a,), (b,) = _matrices(left), _matrices(right)
+        return _one_dnn(a, b).view(*left.shape[:-1], -1)
+    out = left.new_empty(*left.shape[:-1], right.shape[-2]) if out is None else out
+    results = _entries(out, left.ndim - 2)
+    for a, b, result in zip(_matrices(left), _matrices(right), results, strict=True):
+        result.copy_(_one_dnn(a, b).view_as(result))
+    return out
+
+
+def _one_dnn(left: Tensor, right: Tensor) -> Tensor:
     # Given any other strides, oneDNN takes a reference kernel that is 1,000 times slower.
-    right = right if right.T.is_contiguous() else right.contiguous()
+    if right.stride() not in ((right.shape[1], 1), (1, right.shape[0])):
+        right = right.T.contiguous().T if right.stride(0) == 1 else right.contiguous()
     return torch.ops.mkldnn._linear_pointwise.default(left, right, None, "none", [], "")
 
 
-class OneDnnLinear(TorchFunctionMode):
-    """Runs a module's linear layers that way, where no gradient is needed."""
+def _matrices(array: Tensor) -> list[Tensor]:
+    return _entries(array, array.ndim - 2)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is functional.linear and len(args) == 3 and not torch.is_grad_enabled():
-            x, weight, bias = args
-            if x.ndim == weight.ndim == 2 and suits_one_dnn(x, weight):
-                product = times_transposed(x, weight)
-                return product if bias is None else product.add_(bias)
-        return func(*args, **(kwargs or {}))
+
+def _entries(array: Tensor, dimensions: int) -> list[Tensor]:
+    entries = [array]
+    for _ in range(dimensions):
+        entries = list(chain.from_iterable(map(Tensor.unbind, entries)))
+    return entries

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,8 +64,13 @@ def seeds(seed: int, purpose: Purpose, first: int = 0, count: int = 1) -> list[i
     That generator reads 32 bits, where hashes would collide within one run. Counting from a
     hashed start gives 2³² distinct seeds.
     """
-    start = int(hashed(seed, purpose)[0]) + first
+    start = _first_seed(seed, purpose) + first
     return [(start + index) % 2**32 for index in range(count)]
+
+
+@lru_cache
+def _first_seed(seed: int, purpose: Purpose) -> int:
+    return int(hashed(seed, purpose)[0])
 
 
 def seed_globals(seed: int, device: torch.device) -> None:

@@ -9,12 +9,13 @@ from actors import capacity, cluster
 from actors.capacity import Capacity
 from actors.layout import Layout, round_seconds
 from actors.placement import planned
-from dsgd import Experiment, cost, memory
+from dsgd import Experiment, memory
 from dsgd.preparation import prepare
 from dsgd.problem import Problem, evaluated_examples
 from dsgd.theory import curvature
 from dsgd.training.loop import total_steps
 from dsgd.training.shelf import Shelf
+from dsgd.training.timing import time_one_batch
 from dsgd.training.trainer import choose_device
 from orchestrator.engines import local_layout
 from orchestrator.session import check_devices
@@ -67,7 +68,7 @@ def seconds(problem: Problem, layout: Layout) -> float | None:
         return None
     experiment = problem.experiment
     slowdown = 1 / layout.gpus if layout.gpus else torch.get_num_threads() / layout.cpus
-    batch = slowdown * cost.time_one_batch(problem, torch.device("cuda" if layout.gpus else "cpu"))
+    batch = slowdown * time_one_batch(problem, torch.device("cuda" if layout.gpus else "cpu"))
     step = math.ceil(experiment.workers / layout.actors) * batch + round_seconds(problem, layout)
     evaluations = 1 + math.ceil(experiment.steps / int(experiment.eval.every))
     batches = _scored_examples(problem) / experiment.batch_size

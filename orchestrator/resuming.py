@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from orchestrator.sweeps.results import Sweep
 
 PLACEMENT = (
-    *("cluster.", "checkpoints.", "device", "fast_path", "data.root"),
+    *("cluster.", "checkpoints.", "device", "fast_path", "gpu_fast_path", "data.root"),
     *("stability.folder", "stability.memory_gb"),
 )
 """The keys that say where and how a run trains, and not what it computes."""

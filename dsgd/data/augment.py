@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsgd.copies import to_device
+
 
 def augmented(
     images: Tensor,
@@ -23,10 +25,11 @@ def augmented(
         return moved.movedim(1, channel_axis).contiguous()
     count, channels, height, width = images.shape
 
-    def drawn(shift: int, choices: int) -> Tensor:
-        return torch.from_numpy(((bits >> shift) % 2**24 % choices).astype(np.int64)).to(
-            images.device
-        )
+    def drawn(shift: int, choices: int) -> NDArray[np.int64]:
+        return ((bits >> shift) % 2**24 % choices).astype(np.int64)
+
+    def placed(numbers: NDArray[np.int64]) -> Tensor:
+        return to_device(torch.from_numpy(numbers), images.device)
 
     if "crop" in kinds:
         margin = max(1, round(min(height, width) / 8))  # 4 pixels at 28 and 32
@@ -35,8 +38,9 @@ def augmented(
         padded[..., margin:-margin, margin:-margin] = images
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
         every = torch.arange(count, device=images.device)
-        images = windows[every, :, drawn(0, 2 * margin + 1), drawn(24, 2 * margin + 1)].contiguous()
+        top, left = (placed(drawn(shift, 2 * margin + 1)) for shift in (0, 24))
+        images = windows[every, :, top, left].contiguous()
     if "flip" in kinds:
-        flipped = drawn(48, 2).nonzero()[:, 0]
+        flipped = placed(drawn(48, 2).nonzero()[0])
         images[flipped] = images[flipped].flip(3)
     return images

@@ -63,6 +63,9 @@ class Experiment(Section):
     fast_path: bool = setting(
         True, rules.FLAG, "Run workers stacked where the model allows. If false, one by one."
     )
+    gpu_fast_path: bool = setting(
+        False, rules.FLAG, "Also stack workers on a GPU, in one CUDA graph. Never yet run on one."
+    )
     model: ModelSettings = section(ModelSettings)
     loss: Source = setting(
         "auto",

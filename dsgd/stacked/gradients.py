@@ -1,24 +1,29 @@
-"""Gradients stack by stack."""
+"""Gradients stack by stack, on the CPU."""
 
 from collections.abc import Sequence
-from operator import itemgetter
+from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch import Tensor
 
+from dsgd.cost import flops_per_batch
 from dsgd.data.batches import Batches
 from dsgd.problem import Problem
+from dsgd.stacked.lanes import in_lanes
+from dsgd.stacked.passes import USERS_CODE, Pass, stacks
 from dsgd.stacked.program import Program
-from dsgd.training.exchange import even_ranges
 from dsgd.training.models import Models
 from dsgd.training.optimizer import Gradient
 
-STACK_VALUES = 2**24
-"""A stack holds as many workers as keep its pass within about this many values."""
-WIDE_CHANNELS = 16
-"""Convolutions this wide fill the vector units alone, and grouping large ones slows them."""
+STACK_VALUES = 2**22
+"""A stack holds as many workers as keep its pass within about this many values a thread."""
+LANE_FLOPS = 5e8
+"""The least work in a step that repays a lane's waking up."""
+MAX_LANES = 4
+"""A tenth or more of a pass is Python, for which lanes take turns."""
+ALL_LANES_VALUES = 2**27
+"""Lanes hold at most about this many values together."""
 
 
 class StackedGradients:
@@ -30,69 +35,33 @@ class StackedGradients:
         batches: Batches,
         gradient: Gradient,
     ) -> None:
-        workers = len(models.weights)
-        widths = [m.out_channels for m in program.module.modules() if isinstance(m, nn.Conv2d)]
-        limit = STACK_VALUES // 8 if min(widths, default=0) >= WIDE_CHANNELS else STACK_VALUES
-        stacks = min(workers, -(-workers * program.values_per_worker // limit))
-        self._passes = [
-            _Pass(problem, program, models, batches, gradient, slice(rows.start, rows.stop))
-            for rows in even_ranges(workers, stacks)
-        ]
+        workers, threads = len(models.weights), torch.get_num_threads()
+        self._lanes = _lane_count(problem, program, workers, threads)
+        size = STACK_VALUES * (threads // self._lanes) // program.values_per_worker
+        rows = stacks(workers, self._lanes, size)
+        self._passes = [Pass(problem, program, models, gradient, own) for own in rows]
+        self._batches, self._is_lazy = batches, problem.splits["train"].is_lazy
+        self._losses = models.weights.new_zeros(workers)
 
     def compute(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
         """Fill the gradient, and return each worker's loss."""
-        return torch.cat([one(indices, seeds) for one in self._passes])
+
+        def run(one: Pass) -> None:
+            with USERS_CODE if self._is_lazy else nullcontext():
+                batch = self._batches.draw(indices[one.rows], seeds[one.rows])
+            one.seed(seeds)
+            self._losses[one.rows] = one(*batch)
+
+        in_lanes(self._lanes, run, self._passes)
+        return self._losses
 
 
-class _Pass:
-    """The forward and backward pass of one stack."""
+def _lane_count(problem: Problem, program: Program, workers: int, threads: int) -> int:
+    """The most that leave few threads idle, at the end of a step or through all of it."""
+    worth = int(workers * flops_per_batch(problem) / LANE_FLOPS)
+    most = min(workers, threads, MAX_LANES, worth, ALL_LANES_VALUES // program.values_per_worker)
 
-    def __init__(
-        self,
-        problem: Problem,
-        program: Program,
-        models: Models,
-        batches: Batches,
-        gradient: Gradient,
-        rows: slice,
-    ) -> None:
-        self._objective, self._program, self._rows = problem.objective, program, rows
-        self._batches = batches
-        weights = models.layout.views(models.weights[rows])
-        leaves = {name: view.detach().requires_grad_() for name, view in weights.items()}
-        self._leaves = list(leaves.values())
-        out = models.layout.views(gradient.rows[rows])
-        self._stack = program.stack(rows.stop - rows.start, leaves | models.buffers_of(rows), out)
-        self._out = list(out.values())
-        self._unused = [view for name, view in out.items() if name not in program.used]
-        gradient.used[rows] = torch.tensor([name in program.used for name in out])
+    def busy_share(count: int) -> float:
+        return workers / -(-workers // count) * (threads // count) / threads
 
-    @torch.enable_grad()
-    def __call__(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
-        indices = indices[self._rows]
-        inputs, targets = self._batches.draw(indices, seeds[self._rows])
-        for generator, seed in zip(self._stack.generators, seeds[self._rows], strict=True):
-            generator.manual_seed(seed)
-        outputs = self._program(self._stack, inputs.unflatten(0, indices.shape))
-        losses = self._losses(outputs, targets).view(indices.shape).mean(1)
-        gradients = torch.autograd.grad(losses.sum(), self._leaves, allow_unused=True)
-        for out, values in zip(self._out, gradients, strict=True):
-            if values is not None:  # otherwise it went straight to its sink
-                out.copy_(values)
-        for out in self._unused:
-            out.zero_()
-        return losses.detach()
-
-    def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self._objective.is_built_in:
-            return self._objective.example_losses(outputs.flatten(0, 1), targets)
-        # A user's loss may compare the examples of a batch, so it sees one worker's at a time.
-        targets = tree_map(lambda values: values.unflatten(0, (len(outputs), -1)), targets)
-        return torch.stack(
-            [
-                self._objective.example_losses(
-                    output.contiguous(), tree_map(itemgetter(k), targets)
-                )
-                for k, output in enumerate(outputs)
-            ]
-        )
+    return max((count for count in range(2, most + 1) if busy_share(count) >= 0.8), default=1)

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from dsgd.stacked.linear import linear
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
 
 
 def on_channels(function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -24,41 +23,26 @@ def on_channels(function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs
     return function(merged, *args, **kwargs).unflatten(1, (len(x), -1)).transpose(0, 1)
 
 
-def conv2d(
-    layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None, sink: Tensor | None
-) -> Tensor:
-    if window := _only_window(layer, *x.shape[3:]):
-        height, width, taps = window
-        pixels = x[..., :height, :width].movedim(2, -1).flatten(2)
-        sink = None if sink is None else sink.zero_()[taps].movedim(2, -1)
-        return linear(pixels, weight[taps].movedim(2, -1), bias, sink)[..., None, None]
-    return on_channels(
-        functional.conv2d,
-        x,
-        weight.flatten(0, 1).contiguous(memory_format=torch.channels_last),
-        None if bias is None else bias.flatten(),
-        layer.stride,
-        layer.padding,
-        layer.dilation,
-        layer.groups * len(x),
-    )
+def by_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the function on each worker's part of the tensors, and stack what it returns."""
+    leaves, structure = tree_flatten(arguments)
+    count = next(len(leaf) for leaf in leaves if isinstance(leaf, Tensor))
+    if count == 1:  # views, in both directions
+        result = function(*tree_map_only(Tensor, lambda own: own.squeeze(0), arguments))
+        return tree_map_only(Tensor, lambda own: own[None], result)
+    parts = (leaf.unbind() if isinstance(leaf, Tensor) else [leaf] * count for leaf in leaves)
+    results = (function(*structure.unflatten(own)) for own in zip(*parts, strict=True))
+    return tree_map(lambda *own: torch.stack(own), *results)
 
 
-def _only_window(layer: nn.Conv2d, *sides: int) -> tuple[int, int, tuple[Any, ...]] | None:
-    """If the output is one pixel: the height and width that it reads, and the taps that do so.
-
-    The other taps meet only padding, so the layer is a smaller linear one.
-    """
-    if isinstance(layer.padding, str) or layer.groups > 1 or layer.dilation != (1, 1):
-        return None
-    taps = []
-    for side, size, stride, pad in zip(
-        sides, layer.kernel_size, layer.stride, layer.padding, strict=True
-    ):
-        if side + 2 * pad - size >= stride or pad >= size:
-            return None
-        taps.append(slice(pad, min(size, pad + side)))
-    return taps[0].stop - taps[0].start, taps[1].stop - taps[1].start, (..., *taps)
+def call_with(layer: nn.Module, tensors: dict[str, Tensor], args: Any, kwargs: Any) -> Any:
+    """A layer without children, on other parameters. Unlike `functional_call`, it changes none."""
+    twin: Any = object.__new__(type(layer))
+    vars(twin).update(vars(layer) | tensors)
+    if isinstance(layer, nn.RNNBase):
+        twin._flat_weights = [tensors[name] for name in layer._flat_weights_names]
+        twin._flat_weight_refs = [None] * len(twin._flat_weights)
+    return twin.forward(*args, **kwargs)
 
 
 def batch_norm(layer: nn.BatchNorm2d, x: Tensor, tensors: dict[str, Tensor]) -> Tensor:
@@ -70,12 +54,25 @@ def batch_norm(layer: nn.BatchNorm2d, x: Tensor, tensors: dict[str, Tensor]) -> 
     if layer.training and layer.track_running_stats:
         tensors["num_batches_tracked"].add_(1)
     from_batch = layer.training or not layer.track_running_stats
+    if x.shape[3:] == (1, 1):  # torch's kernel for one-pixel maps is slow
+        return _batch_norm(layer, x[..., 0, 0], flat, from_batch)[..., None, None]
+    return _batch_norm(layer, x, flat, from_batch)
+
+
+def _batch_norm(layer: nn.BatchNorm2d, x: Tensor, flat: Any, from_batch: bool) -> Tensor:
     return on_channels(functional.batch_norm, x, *flat, from_batch, layer.momentum, layer.eps)
 
 
-def dropout(x: Tensor, p: float, generators: Sequence[torch.Generator]) -> Tensor:
-    """Draws the masks that each worker's own `F.dropout` would draw on the CPU."""
-    masks = torch.empty(x.shape, dtype=x.dtype)
+def dropout(
+    x: Tensor, p: float, generators: Sequence[torch.Generator], strides: Sequence[int] | None = None
+) -> Tensor:
+    """Draws the masks that each worker's own `F.dropout` would, on a tensor of these strides."""
+    shape = x.shape[1:]
+    strides = strides or torch.empty(shape, device="meta").stride()
+    masks = x.new_empty_strided(x.shape, (shape.numel(), *strides))
     for mask, generator in zip(masks, generators, strict=True):
-        mask.bernoulli_(1 - p, generator=generator)
-    return x * masks.div_(1 - p)
+        if x.is_cuda:
+            mask.copy_(torch._fused_dropout(mask.fill_(1), 1 - p, generator)[0])
+        else:
+            mask.bernoulli_(1 - p, generator=generator).div_(1 - p)
+    return x * masks

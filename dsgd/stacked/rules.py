@@ -1,129 +1,135 @@
-"""Which operations of a traced module have a stacked form, and what it is."""
+"""The stacked form of each operation in a traced module."""
 
 import operator
-from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
+from torch.utils._pytree import tree_flatten, tree_leaves
 
-from dsgd.stacked import layers
+from dsgd.stacked import attention, kinds, layers
+from dsgd.stacked.convolution import conv2d
 from dsgd.stacked.linear import linear
+from dsgd.stacked.stack import Operation, Stack, Unsupported
 
 
-class Unsupported(Exception):
-    """The module does something that has no stacked form, so it runs on the plain path."""
+def kind_of(module: nn.Module, node: fx.Node) -> Any:
+    is_layer = node.op == "call_module"
+    return type(module.get_submodule(str(node.target))) if is_layer else node.target
 
 
-@dataclass(frozen=True)
-class Stack:
-    """What the workers of one stack bring to a pass."""
-
-    tensors: dict[nn.Module, dict[str, Tensor]]
-    """Each layer's parameters and buffers, as [workers, ...]."""
-    sinks: dict[nn.Module, Tensor]
-    """Where a layer may write the gradient of its weight, which nothing else uses."""
-    generators: list[torch.Generator]
-
-
-Operation = Callable[..., Tensor]
-"""Takes a `Stack`, then the traced call's own arguments."""
-
-RELU = {nn.ReLU, functional.relu, torch.relu, "relu"}
-ELEMENTWISE = {
-    *RELU,
-    *(nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
-    *(nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.Identity),
-    *(functional.relu6, functional.leaky_relu, functional.elu, functional.gelu),
-    *(functional.silu, functional.softplus, torch.tanh, torch.sigmoid),
-    *("tanh", "sigmoid"),
-    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, torch.add),
-}
-POOLING = {
-    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d),
-    *(functional.max_pool2d, functional.avg_pool2d, functional.adaptive_avg_pool2d),
-}
-RESHAPING = {
-    *(nn.Flatten, nn.Unflatten, torch.flatten, torch.reshape, torch.squeeze),
-    *("flatten", "view", "reshape", "squeeze", "unsqueeze", "contiguous"),
-}
-ALONG_ONE_DIMENSION = {
-    *(nn.Softmax, nn.LogSoftmax, functional.softmax, functional.log_softmax),
-    *(torch.softmax, torch.log_softmax, torch.mean, "mean"),
-}
-
-
-def stacked_form(node: fx.Node, function: Any, output: Tensor, inputs: list[Tensor]) -> Operation:
-    """`function` is what the node calls; `output` and `inputs` are one worker's tensors there."""
-    kind = type(function) if isinstance(function, nn.Module) else function
-    call = getattr(Tensor, function, None) if isinstance(function, str) else function
-    dimensions = inputs[0].ndim if inputs else 0
-    if not inputs or call is None:
+def stacked_form(
+    module: nn.Module, node: fx.Node, values: dict[fx.Node, Any], device: torch.device
+) -> Operation:
+    """`values` are those of one worker's pass."""
+    kind, output = kind_of(module, node), values[node]
+    if node.op == "get_attr":
+        path, _, name = str(node.target).rpartition(".")
+        owner = module.get_submodule(path)
+        return lambda stack: stack.tensors[owner][name]
+    given = tree_leaves([values[source] for source in node.all_input_nodes])
+    inputs = [value for value in given if isinstance(value, Tensor)]
+    if kind in kinds.FACTORIES and not inputs:
+        constant = output.to(device)
+        return lambda stack, *args, **kwargs: constant.expand(len(stack.generators), *output.shape)
+    if not inputs or "out" in node.kwargs:
         raise Unsupported(node.name)
-    overrides = {}
-    if getattr(function, "inplace", False) or node.kwargs.get("inplace"):
-        # Stacked tensors are views, which autograd copies when they are changed in place.
-        if len(node.all_input_nodes[0].users) > 1:
-            raise Unsupported(f"{node.name} changes a tensor that is read elsewhere")
-        if isinstance(function, nn.Module):
-            call = copy(function)
-            vars(call)["inplace"] = False
-        else:
-            overrides = {"inplace": False}
-    if kind in ELEMENTWISE and all(tensor.ndim == output.ndim for tensor in inputs):
-        return lambda _, *args, **kwargs: call(*args, **kwargs | overrides)
-    if len(inputs) > 1 or not node.args or not isinstance(node.args[0], fx.Node):
-        raise Unsupported(node.name)
-    if kind in RESHAPING and output.dtype == inputs[0].dtype:
-        shape = output.shape
-        return lambda _, x, *args, **kwargs: x.reshape(len(x), *shape)
-    if kind in POOLING and dimensions == 4:
-        return lambda _, x, *args, **kwargs: layers.on_channels(call, x, *args, **kwargs)
-    if kind in ALONG_ONE_DIMENSION:
-        return lambda _, x, *args, **kwargs: torch.vmap(lambda one: call(one, *args, **kwargs))(x)
-    if kind is nn.Linear and dimensions >= 2:
-        return lambda stack, x: linear(x, *_affine(stack, function))
-    if kind is nn.Conv2d and dimensions == 4 and function.padding_mode == "zeros":
-        return lambda stack, x: layers.conv2d(function, x, *_affine(stack, function))
-    if kind in (nn.BatchNorm1d, nn.BatchNorm2d) and function.momentum is not None:
-        return lambda stack, x: layers.batch_norm(function, x, stack.tensors[function])
-    if kind is nn.Dropout:
-        return _dropout(function.p, function.training)
-    if kind is functional.dropout:
-        return _dropout(*node.args[1:], **node.kwargs)
+    first = values[node.all_input_nodes[0]]
+    if kind is operator.getitem and not isinstance(first, Tensor):
+        return lambda _, parts, index: parts[index]
+
+    call = _out_of_place(module, node)
+    if kind in kinds.ELEMENTWISE and all(tensor.ndim == output.ndim > 0 for tensor in inputs):
+        return lambda _, *args, **kwargs: call(*args, **kwargs)
+    takes_one = len(inputs) == 1 and node.args and isinstance(node.args[0], fx.Node)
+    if takes_one and (operation := _of_one_tensor(node, kind, call, inputs[0], output)):
+        return operation
+    if kind in kinds.MAPPED:
+        return lambda _, *args, **kwargs: _mapped(call, args, kwargs)
+    if kind is nn.MultiheadAttention and attention.is_supported(call) and first.ndim == 3:
+        if device.type == "cuda" and call.dropout:
+            raise Unsupported("attention dropout, which a GPU draws inside its kernel")
+        return partial(attention.attend, call)
+    if kind in kinds.ONE_BY_ONE:
+        if any(getattr(call, option, None) for option in ("dropout", "max_norm", "sparse")):
+            raise Unsupported(f"{node.name} has dropout, max_norm or sparse")
+        return lambda stack, *args, **kwargs: layers.by_worker(
+            partial(layers.call_with, call), stack.tensors[call], args, kwargs
+        )
     raise Unsupported(node.name)
 
 
-def pool_before_relu(module: nn.Module, graph: fx.Graph) -> None:
-    """The two commute, gradients included, and this order leaves ReLU a fraction of the values."""
+def _of_one_tensor(node: fx.Node, kind: Any, call: Any, x: Tensor, output: Any) -> Operation | None:
+    if kind in kinds.RESHAPING and output.dtype == x.dtype:
+        shape = output.shape
+        return lambda _, x, *args, **kwargs: x.reshape(len(x), *shape)
+    if kind in kinds.POOLING and x.ndim == 4 and isinstance(output, Tensor):
+        return lambda _, x, *args, **kwargs: layers.on_channels(call, x, *args, **kwargs)
+    if kind is nn.Linear and x.ndim >= 2:
+        return lambda stack, x: linear(x, *_affine(stack, call))
+    if kind is nn.Conv2d and x.ndim == 4 and call.padding_mode == "zeros":
+        options = call.stride, call.padding, call.dilation, call.groups
+        return lambda stack, x: conv2d(x, *_affine(stack, call), *options)
+    if kind in (nn.BatchNorm1d, nn.BatchNorm2d) and call.momentum is not None:
+        return lambda stack, x: layers.batch_norm(call, x, stack.tensors[call])
+    if kind is nn.Dropout:
+        return _dropout(x, call.p, call.training)
+    if kind is functional.dropout:
+        return _dropout(x, *node.args[1:], **node.kwargs)
+    return None
 
-    def kind(node: fx.Node) -> Any:
-        return (
-            type(module.get_submodule(str(node.target)))
-            if node.op == "call_module"
-            else node.target
-        )
 
-    for relu in list(graph.nodes):
-        if kind(relu) in RELU and len(relu.users) == 1 and len(relu.all_input_nodes[0].users) == 1:
-            (pool,), (source,) = relu.users, relu.all_input_nodes
-            if kind(pool) in (nn.MaxPool2d, functional.max_pool2d):
-                pool.replace_all_uses_with(relu)
-                pool.replace_input_with(relu, source)
-                relu.replace_input_with(source, pool)
-                pool.append(relu)
+def _out_of_place(module: nn.Module, node: fx.Node) -> Any:
+    """What the node calls. Stacked tensors are views, which autograd copies if they change."""
+    call: Any = node.target
+    if node.op == "call_module":
+        call = module.get_submodule(call)
+    elif node.op == "call_method":
+        call = getattr(Tensor, call, None)
+    if not (getattr(call, "inplace", False) or node.kwargs.get("inplace")):
+        return call
+    if len(node.all_input_nodes[0].users) > 1:
+        raise Unsupported(f"{node.name} changes a tensor that is read elsewhere")
+    if not isinstance(call, nn.Module):
+        return lambda *args, **kwargs: call(*args, **kwargs | {"inplace": False})
+    layer = copy(call)
+    vars(layer)["inplace"] = False
+    return layer
+
+
+def _mapped(call: Any, args: Any, kwargs: Any) -> Any:
+    leaves, structure = tree_flatten((args, kwargs))
+
+    def one(*own: Any) -> Any:
+        args, kwargs = structure.unflatten(own)
+        return call(*args, **kwargs)
+
+    return torch.vmap(one, tuple(0 if isinstance(k, Tensor) else None for k in leaves))(*leaves)
 
 
 def _affine(stack: Stack, layer: nn.Module) -> tuple[Tensor, Tensor | None, Tensor | None]:
     return stack.tensors[layer]["weight"], stack.tensors[layer].get("bias"), stack.sinks.get(layer)
 
 
-def _dropout(p: Any = 0.5, training: Any = True, inplace: Any = False) -> Operation:
+def _dropout(x: Tensor, p: Any = 0.5, training: Any = True, inplace: Any = False) -> Operation:
     if not isinstance(p, float | int) or p == 1:
         raise Unsupported("dropout")
     if p == 0 or not training:
         return lambda _, x, *args, **kwargs: x
-    return lambda stack, x, *args, **kwargs: layers.dropout(x, p, stack.generators)
+    strides = torch.empty_like(x).stride()
+    return lambda stack, x, *args, **kwargs: layers.dropout(x, p, stack.generators, strides)
+
+
+def pool_before_relu(module: nn.Module, graph: fx.Graph) -> None:
+    """The two commute, gradients included, and this order leaves ReLU a fraction of the values."""
+    for relu in list(graph.nodes):
+        if kind_of(module, relu) in kinds.RELU and len(relu.users) == 1:
+            (pool,), (source,) = relu.users, relu.all_input_nodes
+            if kind_of(module, pool) in kinds.MAX_POOL and len(source.users) == 1:
+                pool.replace_all_uses_with(relu)
+                pool.replace_input_with(relu, source)
+                relu.replace_input_with(source, pool)
+                pool.append(relu)

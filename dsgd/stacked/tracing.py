@@ -5,24 +5,27 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_structure
 
 from dsgd import randomness
-from dsgd.models.attributes import preserved_attributes
-from dsgd.models.network import has_hooks
-from dsgd.stacked.rules import Unsupported
+from dsgd.data.items import Tree
+from dsgd.models.attributes import contents, preserved_attributes
+from dsgd.models.network import Network, has_hooks
+from dsgd.stacked.stack import Unsupported
+from dsgd.stacked.transformers import TRACEABLE
 
 
-def trace(module: nn.Module) -> fx.Graph:
+def trace(network: Network, inputs: Tree) -> fx.Graph:
+    """The graph has a placeholder for each tensor of such inputs."""
+    module = network.module
     if has_hooks(module):
         raise Unsupported("hooks")
     if any("forward" in vars(layer) for layer in module.modules()):
         raise Unsupported("a replaced forward method")
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters()):
         raise Unsupported("gradient hooks")
-    tracer = _Tracer()
-    if tracer.is_leaf_module(module, ""):
-        raise Unsupported("a bare layer")
+    tracer = _Tracer(network, tree_structure(inputs))
+    held = [contents(layer, depth=3) for layer in module.modules()]
     draws = randomness.globals_fingerprint()
     with preserved_attributes(module) as attributes:  # tracing may leave its proxies behind
         with _NoRealTensors():
@@ -30,6 +33,8 @@ def trace(module: nn.Module) -> fx.Graph:
         for own, before in attributes:
             if any(before.get(name) is not value for name, value in own.items()):
                 raise Unsupported("a forward pass that sets attributes")
+    if held != [contents(layer, depth=3) for layer in module.modules()]:
+        raise Unsupported("a forward pass that changes what its attributes hold")
     if randomness.globals_fingerprint() != draws:
         raise Unsupported("random draws in Python")
     return graph
@@ -37,6 +42,20 @@ def trace(module: nn.Module) -> fx.Graph:
 
 class _Tracer(fx.Tracer):
     proxy_buffer_attributes = True
+
+    def __init__(self, network: Network, inputs: TreeSpec) -> None:
+        super().__init__()
+        self._network, self._inputs = network, inputs
+
+    def create_args_for_root(self, *_: Any, **__: Any) -> tuple[Any, list[Any]]:
+        names = (f"input_{k}" for k in range(self._inputs.num_leaves))
+        proxies = [self.create_proxy("placeholder", name, (), {}) for name in names]
+        return lambda inputs: self._network(inputs), [self._inputs.unflatten(proxies)]
+
+    def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
+        if type(m) in TRACEABLE:
+            return TRACEABLE[type(m)](m, *args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
 
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):

@@ -13,6 +13,7 @@ def retain_freed_memory() -> None:
     can take as long as the arithmetic. This holds for the rest of the process."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        for megabytes in (32, 60):  # glibc before 2.35 refuses the second
+            mallopt(M_MMAP_THRESHOLD, megabytes * 2**20)
         mallopt(M_TOP_PAD, 64 * 2**20)  # also keeps the heaps of other threads alive
         mallopt(M_TRIM_THRESHOLD, 512 * 2**20)

@@ -8,6 +8,7 @@ from dsgd.data.examples import shared_tensor
 from dsgd.data.sampling import Sampler
 from dsgd.problem import Problem
 from dsgd.settings.times import as_step
+from dsgd.stacked.cuda_graph import GraphedGradients
 from dsgd.stacked.gradients import StackedGradients
 from dsgd.stacked.program import compile_program
 from dsgd.training.models import Models
@@ -34,9 +35,9 @@ class Cohort:
         adaptive = experiment.control.is_on and experiment.control.is_adaptive
         self._takes_norms = adaptive or experiment.stability.bounds
 
-        program = compile_program(problem) if device.type == "cpu" else None
+        program = compile_program(problem, device)
         self.is_stacked = program is not None
-        self.models = Models(problem.network, len(workers), device, channels_last=self.is_stacked)
+        self.models = Models(problem.network, len(workers), device, by_taps=self.is_stacked)
         self.starts_alike = not problem.starts
         views = self.models.layout.views(self.weights)
         for name, starts in problem.starts.items():
@@ -44,11 +45,9 @@ class Cohort:
         used = torch.ones(len(workers), len(self.models.parameters), dtype=torch.bool)
         self._gradient = Gradient(torch.zeros_like(self.weights), used)
         self.batches = problem.batches("train", device)
-        self._gradients = (
-            plain(problem, self.models, self.batches, self._gradient)
-            if program is None
-            else StackedGradients(problem, program, self.models, self.batches, self._gradient)
-        )
+        parts = self.models, self.batches, self._gradient
+        stacked = StackedGradients if device.type == "cpu" else GraphedGradients
+        self._gradients = stacked(problem, program, *parts) if program else plain(problem, *parts)
         self._sampler = Sampler({k: problem.pieces[k] for k in workers}, experiment)
         self._state: dict[str, Tensor] = {}
         self._optimizer = Optimizer(experiment.optimizer, self.models.layout, self.state)

@@ -14,8 +14,8 @@ from dsgd.data.items import IGNORED_TOKEN, padded_alike, target_fill
 from dsgd.data.partition import partition
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem, evaluation_order
-from dsgd.products import OneDnnLinear
 from dsgd.randomness import Purpose
+from dsgd.stacked.inference import FastInference
 from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import mean_distance_sq
 from dsgd.training.consensus_model import bind_consensus
@@ -33,7 +33,7 @@ class Evaluator:
 
     def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
         models = cohort.models
-        self._kernels = OneDnnLinear() if cohort.is_stacked else nullcontext()
+        self._kernels = FastInference() if cohort.is_stacked else nullcontext()
         self._problem, self._models, self._exchange = problem, models, exchange
         self._device = models.weights.device
         experiment = problem.experiment

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from dsgd.compression import Codec
+from dsgd.copies import SideCopies
 from dsgd.randomness import Purpose, hashed
 from dsgd.settings import Experiment
 from dsgd.topology import Topology
@@ -53,6 +54,8 @@ class Links:
         self.traffic, self.workers = Traffic(), exchange.workers
         self._topology, self._exchange, self._device = topology, exchange, device
         self._experiment, self._has_faults = experiment, bool(experiment.faults.active)
+        overlaps = experiment.gpu_fast_path and device.type == "cuda"
+        self._side = SideCopies(device) if overlaps else None
         self._routes: dict[int, tuple[Route, Traffic]] = {}
         self.always_averages = topology.is_average and not self._has_faults
         """The complete graph mixes by a mean, unless its single links matter."""
@@ -157,7 +160,7 @@ class Links:
             matrix = csr_array(topology.dense()) if topology.is_average else topology.matrices[turn]
             if self._has_faults:
                 matrix = faults.with_diagonal(matrix)
-            route = Route(matrix, self._exchange, self._device)
+            route = Route(matrix, self._exchange, self._device, self._side)
             self._routes[turn] = route, Traffic.of_round(matrix)
         return self._routes[turn]
 

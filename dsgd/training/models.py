@@ -9,13 +9,11 @@ from dsgd.training.rows import RowLayout
 
 
 class Models:
-    def __init__(
-        self, network: Network, count: int, device: torch.device, channels_last: bool
-    ) -> None:
+    def __init__(self, network: Network, count: int, device: torch.device, by_taps: bool) -> None:
         self.network = network
         network.module.to(device)
         self.parameters = network.trainable
-        self.layout = RowLayout(self.parameters, channels_last)
+        self.layout = RowLayout(self.parameters, by_taps)
         start = self.layout.pack(self.parameters, like=next(iter(self.parameters.values())).data)
         self.weights = start.repeat(count, 1)
         """[workers, weights]. Frozen parameters stay in the module, once."""

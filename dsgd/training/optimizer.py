@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dsgd.copies import to_device
 from dsgd.settings import OptimizerSettings
 from dsgd.training.rows import RowLayout, column_blocks
 
@@ -45,9 +46,11 @@ class Optimizer:
                     self._sgd(gradient.rows[part], weights[part], part)
             return
         steps = self._state("optimizer/adam_steps", gradient.used.shape[1], torch.float64)
-        steps += gradient.used.to(steps.device)
+        steps += to_device(gradient.used, steps.device)
         # Bias corrections differ between parameters only once one of them has missed a step.
-        for part, index in self._parts(gradient, apart=bool((steps != steps[:, :1]).any())):
+        # Asking a GPU whether they do would wait for it.
+        apart = not steps.is_cpu or bool((steps != steps[:, :1]).any())
+        for part, index in self._parts(gradient, apart):
             self._adam(gradient.rows[part], weights[part], part, steps[part[0], index, None])
 
     def _parts(

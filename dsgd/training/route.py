@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
+from dsgd.copies import SideCopies, to_device
 from dsgd.data.examples import shared_tensor
 from dsgd.training.exchange import Exchange
 from dsgd.training.rows import MAX_SCRATCH_BYTES, column_blocks
@@ -18,8 +21,10 @@ Blocks = Iterator[tuple[slice, Tensor]]
 
 
 class Route:
-    def __init__(self, matrix: csr_array, exchange: Exchange, device: torch.device) -> None:
-        self.matrix, self._exchange, self._device = matrix, exchange, device
+    def __init__(
+        self, matrix: csr_array, exchange: Exchange, device: torch.device, side: SideCopies | None
+    ) -> None:
+        self.matrix, self._exchange, self._device, self._side = matrix, exchange, device, side
         own = exchange.workers
         reads = [np.unique(matrix[part.start : part.stop].indices) for part in exchange.ranges]
         # Peers that need the same rows share one object.
@@ -47,19 +52,25 @@ class Route:
 
     def weights_in(self, matrix: csr_array) -> Tensor:
         """This cohort's entries of a matrix that stores the same positions as the route's."""
-        return torch.tensor(matrix.data[self._entries], device=self._device)
+        return to_device(torch.tensor(matrix.data[self._entries]), self._device)
 
     def send(self, tensors: Sequence[Tensor]) -> Callable[[], list[Sequence[Tensor]]]:
         """One message for each peer. What is returned waits, and gives the tensors of `sources`."""
-        exchange = self._exchange
-        number = exchange.next_number()
+        exchange, side = self._exchange, self._side
+        number, downloads = exchange.next_number(), []
         for wanted, peers in self._outgoing.items():
-            parts = (rows if len(wanted) == len(rows) else rows[list(wanted)] for rows in tensors)
-            exchange.transport.send(peers, number, [part.cpu().numpy() for part in parts])
+            parts = [self._picked(rows, wanted) for rows in tensors]
+            if side:  # sent once the step's kernels are queued, so that they run meanwhile
+                downloads.append((peers, side.start_download(parts)))
+            else:
+                exchange.transport.send(peers, number, [part.cpu().numpy() for part in parts])
 
         def receive() -> list[Sequence[Tensor]]:
+            for peers, arrays in downloads:
+                exchange.transport.send(peers, number, arrays())
+            upload: Any = side.upload if side else partial(Tensor.to, device=self._device)
             messages = (exchange.transport.receive(peer, number) for peer in self._senders)
-            theirs = ([shared_tensor(a).to(self._device) for a in arrays] for arrays in messages)
+            theirs = ([upload(shared_tensor(a)) for a in arrays] for arrays in messages)
             return [tensors, *theirs]
 
         return receive
@@ -84,6 +95,11 @@ class Route:
         for block in column_blocks(rows):
             offsets = torch.cat([part[:, block] for part in parts]).sub_(rows[0, block])
             yield block, self._sums(offsets, weights).sub_(offsets[: len(rows)])
+
+    def _picked(self, rows: Tensor, wanted: tuple[int, ...]) -> Tensor:
+        if len(wanted) == len(rows):
+            return rows
+        return rows.index_select(0, to_device(torch.tensor(wanted), rows.device))
 
     def _sums(self, sources: Tensor, weights: Tensor) -> Tensor:
         # A weighted bag of rows is a sparse matrix product, with a kernel on every platform.

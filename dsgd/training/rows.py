@@ -37,9 +37,10 @@ class _ViewAsReshape(TorchFunctionMode):
 
 
 class RowLayout:
-    def __init__(self, parameters: Mapping[str, Tensor], channels_last: bool = False) -> None:
+    def __init__(self, parameters: Mapping[str, Tensor], by_taps: bool = False) -> None:
+        """`by_taps` stores a convolution's kernel as [height, width, outputs, inputs]."""
         self._shapes = {name: parameter.shape for name, parameter in parameters.items()}
-        self._channels_last = channels_last
+        self._by_taps = by_taps
         self.columns: dict[str, slice] = {}
         self.width = 0
         for name, shape in self._shapes.items():
@@ -70,10 +71,10 @@ class RowLayout:
 
     def forgiving_views(self) -> AbstractContextManager[Any]:
         """For running a module on these weights, whose activations might fail its `view`."""
-        return _ViewAsReshape() if self._channels_last else nullcontext()
+        return _ViewAsReshape() if self._by_taps else nullcontext()
 
     def _view(self, flat: Tensor, name: str) -> Tensor:
         shape, leading = self._shapes[name], flat.shape[:-1]
-        if self._channels_last and len(shape) == 4:
-            return flat.view(*leading, shape[0], *shape[2:], shape[1]).movedim(-1, -3)
+        if self._by_taps and len(shape) == 4:
+            return flat.view(*leading, *shape[2:], *shape[:2]).movedim((-2, -1), (-4, -3))
         return flat.view((*leading, *shape))

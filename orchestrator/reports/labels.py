@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.redaction import redacted
 from tune_spaces.dimensions import short_keys, shown
 
-RUNNING = ("eval.", "cluster.", "network.", "device", "fast_path")
+RUNNING = ("eval.", "cluster.", "network.", "device", "fast_path", "gpu_fast_path")
 MINOR = ("optimizer.milestones", "optimizer.warmup", *RUNNING)
 """These follow from others or leave the result alone, so a label has them only if it must."""
 MAX_WORDS = 4

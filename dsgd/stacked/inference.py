@@ -1,0 +1,27 @@
+"""The fast path's kernels for a module that runs as it is, where no gradient is needed."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from dsgd.products import suits_one_dnn, times_transposed
+from dsgd.stacked.convolution import conv2d
+
+
+class FastInference(TorchFunctionMode):
+    """It knows the calls that `nn.Linear` and `nn.Conv2d` make."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.linear and len(args) == 3 and not torch.is_grad_enabled():
+            x, weight, bias = args
+            if x.ndim > 1 and weight.ndim == 2 and suits_one_dnn(x.flatten(0, -2), weight):
+                product = times_transposed(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
+                return product if bias is None else product.add_(bias)
+        if func is functional.conv2d and len(args) == 7 and not torch.is_grad_enabled():
+            x, weight, bias, *options = args
+            if x.ndim == 4 and all(isinstance(option, tuple) for option in options[:3]):
+                stacked = x[None], weight[None], None if bias is None else bias[None]
+                return conv2d(*stacked, None, *options)[0]
+        return func(*args, **(kwargs or {}))
