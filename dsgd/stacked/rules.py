@@ -38,8 +38,8 @@ def stacked_form(
     if not inputs or "out" in node.kwargs:
         raise Unsupported(node.name)
     first = values[node.all_input_nodes[0]]
-    if kind is operator.getitem and not isinstance(first, Tensor):
-        return lambda _, parts, index: parts[index]
+    if kind in (operator.getitem, getattr) and not isinstance(first, Tensor):
+        return lambda _, parts, which: kind(parts, which)
 
     call = _out_of_place(module, node)
     if kind in kinds.ELEMENTWISE and all(tensor.ndim == output.ndim > 0 for tensor in inputs):
