@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from ray.actor import ActorHandle
 
+from actors.slots import Notice, Slots
+
 
 class Mailbox:
     """Filled by the actor's mail thread while its training thread computes."""
@@ -29,13 +31,24 @@ class Mailbox:
 class ObjectStoreTransport:
     def __init__(self, rank: int, actors: Sequence[ActorHandle], mailbox: Mailbox) -> None:
         self._rank, self._actors, self._mailbox = rank, actors, mailbox
+        self._slots, self._nodes = Slots(), dict[int, Any]()
 
     def send(self, peers: Sequence[int], number: int, payload: Any) -> None:
-        # Given as an argument, the object is fetched to each peer's node before `deliver` runs.
         # A lone number goes with the call itself.
-        stored = payload if isinstance(payload, float) else ray.put(payload)
+        stored: Any = payload if isinstance(payload, float) else None
         for peer in peers:
-            self._actors[peer].deliver.remote(self._rank, number, stored)
+            actor = self._actors[peer]
+            notice = self._slots.write(actor, payload) if self._is_near(peer) else None
+            if notice is None and stored is None:
+                # Given as an argument, it is fetched to the peer's node before `deliver` runs.
+                stored = ray.put(payload)
+            actor.deliver.remote(self._rank, number, notice or stored)
 
     def receive(self, peer: int, number: int) -> Any:
-        return self._mailbox.take(peer, number)
+        mail = self._mailbox.take(peer, number)
+        return self._slots.read(peer, mail) if isinstance(mail, Notice) else mail
+
+    def _is_near(self, peer: int) -> bool:
+        for rank in {peer, self._rank} - self._nodes.keys():
+            self._nodes[rank] = ray.get(self._actors[rank].node.remote())
+        return self._nodes[peer] == self._nodes[self._rank]

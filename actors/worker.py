@@ -71,6 +71,7 @@ class CohortActor:
         self._rank, self._ranges, self._name = rank, ranges, name
         self.mailbox = Mailbox()
         self._pulse: Pulse | None = None
+        self._transport: ObjectStoreTransport | None = None
 
     def __repr__(self) -> str:
         """As the Ray dashboard and Ray's logs show it."""
@@ -81,9 +82,9 @@ class CohortActor:
         """May be called again once a run has ended, which leaves every mailbox empty."""
         self._pulse = Pulse()
         vars(self).pop("trainer", None)  # its memory is free before the next one takes any
-        transport = ObjectStoreTransport(self._rank, peers, self.mailbox)
+        self._transport = self._transport or ObjectStoreTransport(self._rank, peers, self.mailbox)
         _, self.trainer, seat = seated(
-            parcel, threads, Exchange(self._ranges, self._rank, transport)
+            parcel, threads, Exchange(self._ranges, self._rank, self._transport)
         )
         return seat
 
@@ -123,6 +124,10 @@ class CohortActor:
     @ray.method(concurrency_group="mail")
     def pulse(self) -> bool:
         return self._pulse is None or self._pulse.beats()
+
+    @ray.method(concurrency_group="mail")
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
 
     @ray.method(concurrency_group="mail")
     def deliver(self, sender: int, number: int, payload: Any) -> None:

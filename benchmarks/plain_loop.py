@@ -19,14 +19,15 @@ def read_tensors(path: Path) -> tuple[Tensor, Tensor]:
     """The training set as normalized float tensors, so that a batch is one gather."""
     with np.load(path) as archive:
         images, labels = torch.from_numpy(archive["x_train"]), torch.from_numpy(archive["y_train"])
-    images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
+    if images.ndim > 2:
+        images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
     images = images.to(torch.float32, memory_format=torch.contiguous_format)
     return images.sub_(images.mean()).div_(images.std()), labels.long().flatten()
 
 
 def batches(images: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     while True:
-        order = torch.randperm(len(labels))
+        order = torch.randperm(len(labels), device=labels.device)
         for start in range(0, max(len(labels) - BATCH_SIZE, 0) + 1, BATCH_SIZE):
             rows = order[start : start + BATCH_SIZE]
             yield images.index_select(0, rows), labels.index_select(0, rows)
@@ -67,6 +68,24 @@ class PlainLoop:
         return float(torch.stack(norms).square().sum()) / len(self.models)
 
 
+class CompleteLoop(PlainLoop):
+    """The same on the complete graph, where all workers take one mean."""
+
+    def mix(self, update: bool = False) -> None:
+        mean = self._sums[0]
+        torch._foreach_zero_(mean)
+        for weights in self._weights:
+            torch._foreach_add_(mean, weights, alpha=1 / len(self.models))
+        for weights, optimizer in zip(self._weights, self._optimizers, strict=True):
+            torch._foreach_copy_(weights, mean)
+            if update:
+                optimizer.step()
+                optimizer.zero_grad()
+
+
+LOOPS = {"ring": PlainLoop, "complete": CompleteLoop}
+
+
 def streams(images: Tensor, labels: Tensor, workers: int) -> list[Iterator[tuple[Tensor, Tensor]]]:
     shards = zip(images.tensor_split(workers), labels.tensor_split(workers), strict=True)
     return [batches(*shard) for shard in shards]
@@ -78,15 +97,21 @@ def steps_per_second(
     workers: int,
     steps: int,
     extra_rounds: Sequence[int] = (),
+    topology: str = "ring",
+    device: str = "cpu",
 ) -> float:
     """`extra_rounds` follow each step. They are given, so the loop measures no distance."""
-    loop, own = PlainLoop(build(), workers), streams(*read_tensors(data), workers)
+    loop = LOOPS[topology](build().to(device), workers)
+    images, labels = (tensor.to(device) for tensor in read_tensors(data))
+    own, wait = streams(images, labels, workers), torch.get_device_module(device).synchronize
     for step in range(-WARM_UP_STEPS, steps):
         if step == 0:
+            wait()
             started = time.perf_counter()
         loop.step(map(next, own))
         for _ in range(extra_rounds[step] if extra_rounds and step >= 0 else 0):
             loop.mix()
+    wait()
     return steps / (time.perf_counter() - started)
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import models, plain_loop
-from benchmarks.timing import dsgd_run, in_fresh_process, print_header, spread
+from benchmarks.timing import dsgd_run, in_fresh_process, print_header, print_row, spread
 
 WORKERS, STEPS, TWINS = 32, 500, 8
 SIZE = {"workers": WORKERS, "steps": STEPS}
@@ -46,7 +46,7 @@ def main() -> None:
         for name in options.only:
             samples = [CASES[name](options.mnist, results) for _ in range(options.repeats)]
             columns = zip(*((theirs, ours, theirs / ours) for theirs, ours in samples), strict=True)
-            print(f"| {name} | {' | '.join(spread([*c]) for c in columns)} |", flush=True)
+            print_row(name, *(spread([*column]) for column in columns))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,15 @@ from torch import Tensor
 
 ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 ONE_DNN_MIN_PRODUCT = 2**21
-"""Multiplications above which oneDNN repays its cost per call, for each thread."""
+"""Multiplications above which oneDNN repays its cost per call."""
 VECTOR = 16
 """Floats in the widest vector register."""
 
 
 def suits_one_dnn(left: Tensor, right: Tensor) -> bool:
     size = left.shape[-2] * left.shape[-1] * right.shape[-2]
-    large = size >= ONE_DNN_MIN_PRODUCT * (torch.get_num_threads() if left.ndim > 2 else 1)
+    # Given many matrices, torch hands each thread its own, while oneDNN splits every one.
+    large = size >= ONE_DNN_MIN_PRODUCT * (torch.get_num_threads() ** 2 if left.ndim > 2 else 1)
     return ONE_DNN and large and left.dtype == right.dtype == torch.float32 and left.is_cpu
 
 

@@ -52,7 +52,7 @@ def conv2d(
 def _matrix_form(geometry: Geometry, images: int, out: int, channels: int, threads: int) -> Any:
     """The function that is faster than torch's convolution here, if one is."""
     each_pixel, pixels = images * out * channels, math.prod(geometry.outputs)
-    least = products.ONE_DNN_MIN_PRODUCT * threads
+    least = products.ONE_DNN_MIN_PRODUCT * threads**2
     if min(out, channels) < MIN_CHANNELS or pixels * each_pixel < least:
         return None
     if geometry.kernel in ((3, 3), (5, 5)) and geometry.stride == geometry.dilation == (1, 1):

@@ -18,8 +18,8 @@ from dsgd.training.optimizer import Gradient
 
 STACK_VALUES = 2**22
 """A stack holds as many workers as keep its pass within about this many values a thread."""
-LANE_FLOPS = 5e8
-"""The least work in a step that repays a lane's waking up."""
+LANE_FLOPS = 1e8
+"""A worker's pass with less work has operations so short that lanes would queue for Python."""
 MAX_LANES = 4
 """A tenth or more of a pass is Python, for which lanes take turns."""
 ALL_LANES_VALUES = 2**27
@@ -58,8 +58,9 @@ class StackedGradients:
 
 def _lane_count(problem: Problem, program: Program, workers: int, threads: int) -> int:
     """The most that leave few threads idle, at the end of a step or through all of it."""
-    worth = int(workers * flops_per_batch(problem) / LANE_FLOPS)
-    most = min(workers, threads, MAX_LANES, worth, ALL_LANES_VALUES // program.values_per_worker)
+    if threads == 1 or flops_per_batch(problem) < LANE_FLOPS:
+        return 1
+    most = min(workers, threads, MAX_LANES, ALL_LANES_VALUES // program.values_per_worker)
 
     def busy_share(count: int) -> float:
         return workers / -(-workers // count) * (threads // count) / threads

@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from torch import nn
 
 from actors.group import actor_group
+from actors.slots import SLOTS_OF_A_SIZE
 from dsgd import InputError, train
 from dsgd.errors import ClusterError
 from dsgd.stability.twins import MEASURES
@@ -138,25 +140,54 @@ def test_allreduce_agrees_on_uneven_cohorts_with_unused_parameters():
 )
 def test_an_actor_gets_only_the_rows_it_has_an_edge_to_from_the_object_store(topology, needed):
     def watch(actor):
-        """Label each row with its worker, and note all that reaches the mailbox."""
-        cohort, put, actor.seen = actor.trainer.cohort, actor.mailbox.put, []
+        """Label each row with its worker, and note all that is received."""
+        cohort, receive, actor.seen = actor.trainer.cohort, actor._transport.receive, []
         cohort.weights[:] = torch.tensor(cohort.workers)[:, None]
 
-        def noting(sender, number, message):
-            (rows,) = message
+        def noting(sender, number):
+            (rows,) = message = receive(sender, number)
             actor.seen.append((sender, rows[:, 0].tolist(), mapped_file(rows.ctypes.data)))
-            put(sender, number, message)
+            return message
 
-        actor.mailbox.put = noting
+        actor._transport.receive = noting
 
     with actor_group(on_cpu({"workers": 12, "topology": topology}, actors=4)) as group:
         assert len({seat.node for seat in group.seats}) == 2
         ray.get([actor.__ray_call__.remote(watch) for actor in group.actors])
         group.advance(1)
         seen = ray.get([actor.__ray_call__.remote(lambda a: a.seen) for actor in group.actors])
+        unread = [a.__ray_call__.remote(lambda a: len(a.mailbox._messages)) for a in group.actors]
+        assert ray.get(unread) == [0] * 4
     for messages, expected in zip(seen, needed, strict=True):
         assert sorted((sender, rows) for sender, rows, _ in messages) == sorted(expected.items())
         assert all("plasma" in file for _, _, file in messages)
+
+
+def test_reused_objects_keep_messages_whole_and_leave_nothing_behind():
+    """The reader holds some messages, reads others late, and gets more than the slots take."""
+
+    def send(actor, numbers):
+        for number in numbers:
+            actor._transport.send([1], number, [np.full(50_000, number), np.arange(number)])
+
+    def read(actor, numbers, hold):
+        messages = [actor._transport.receive(0, number) for number in numbers]
+        actor.held = [*getattr(actor, "held", []), *messages[:hold]]
+        return [(set(a.tolist()), len(b)) for a, b in actor.held + messages]
+
+    semaphores = set(Path("/dev/shm").glob("sem.*"))
+    experiment = on_cpu({"cluster.cpus_per_actor": 0.25}, actors=2)
+    with actor_group(experiment) as group:
+        assert len({seat.node for seat in group.seats}) == 1
+        writer, reader = (actor.__ray_call__ for actor in group.actors)
+        for first in (0, 6, 12):
+            numbers = range(first, first + 6)
+            ray.get(writer.remote(send, numbers))
+            got = ray.get(reader.remote(read, [first, *numbers[:0:-1]], 1))
+            held = range(0, first + 1, 6)
+            assert got == [({k}, k) for k in [*held, first, *numbers[:0:-1]]]
+        assert ray.get(writer.remote(lambda a: a._transport._slots._count)) == SLOTS_OF_A_SIZE
+    assert set(Path("/dev/shm").glob("sem.*")) == semaphores
 
 
 def mapped_file(address):
