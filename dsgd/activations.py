@@ -5,8 +5,6 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from dsgd import randomness
-from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import CPU, Problem
 
 FEW = 2
@@ -38,14 +36,8 @@ def _saved_bytes(problem: Problem, examples: int) -> list[tuple[int, bool]]:
         # It is held, so that no later tensor gets its address.
         saved[storage.data_ptr()] = storage, tensor.requires_grad
 
-    with (
-        randomness.preserved_globals(),
-        preserved_attributes(*problem.user_objects),
-        network.stand_ins(),
-        problem.autocast(CPU),
-    ):
+    with problem.rehearsal(), problem.autocast(CPU):
         inputs, targets = problem.trial_batch(examples)
-        network.start_training()
         with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
             problem.objective.example_losses(network(inputs), targets)
     return [(storage.nbytes(), has_gradient) for storage, has_gradient in saved.values()]

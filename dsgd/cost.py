@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from dsgd import randomness
 from dsgd.memory import parameter_count
-from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
 
 CORE_FLOPS = 50e9
@@ -33,12 +31,10 @@ def flops_per_batch(problem: Problem) -> float:
             weights = sum(p.numel() for p in layer.parameters(recurse=False) if p.ndim > 1)
             counts.append(2 * weights * output.numel() // max(features, 1))
 
-    with torch.no_grad(), randomness.preserved_globals(), network.stand_ins(), ExitStack() as hooks:
-        hooks.enter_context(preserved_attributes(*problem.user_objects))
+    with torch.no_grad(), problem.rehearsal(), ExitStack() as hooks:
         for layer in network.module.modules():
             if not isinstance(layer, torch.jit.ScriptModule):  # those take no hooks
                 hooks.enter_context(layer.register_forward_hook(count))
-        network.start_training()
         network(problem.trial_batch()[0])
     least = 2 * parameter_count(problem) * problem.experiment.batch_size
     return 3 * max(sum(counts), least)

@@ -1,5 +1,7 @@
 """An experiment with its data read and its parts built and checked: all that a cohort needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +13,7 @@ from dsgd.data.batches import Batches, InputFormat
 from dsgd.data.examples import Examples, Tree
 from dsgd.data.lazy_batches import batches_of
 from dsgd.data.targets import Task
+from dsgd.models.attributes import preserved_attributes
 from dsgd.models.network import Network
 from dsgd.objective import Objective
 from dsgd.settings import Experiment
@@ -66,6 +69,14 @@ class Problem:
         """A batch, by default of the training size, for checks that no layout may change."""
         indices = np.arange(size or self.experiment.batch_size) % len(self.splits["train"])
         return self.batches("train").take(indices)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """For passes in training mode that leave no trace in tensors, attributes or generators."""
+        untouched = preserved_attributes(*self.user_objects)
+        with randomness.preserved_globals(), untouched, self.network.stand_ins():
+            self.network.start_training()
+            yield
 
     def preprocessing(self) -> dict[str, Any]:
         """What is needed to use the trained model on new examples."""

@@ -28,7 +28,7 @@ def with_codes(corpus: Corpus, task: Task) -> Corpus:
     """With the target of each stored label noted, before noise hides it."""
     if not corpus.train.is_lazy or class_labels(corpus.train, task) is None:
         return corpus
-    parts = [part for part in (corpus.train, corpus.held_out) if part is not None]
+    parts = corpus.parts
     codes: dict[tuple[Any, ...], int] = {}
     for part in parts:
         targets, rows = np.unique(part.targets, return_index=True)

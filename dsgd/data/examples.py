@@ -61,6 +61,10 @@ class Corpus:
     channel_axis: int | None = 1
     """Of a batch of images. Only a Dataset's may have it last, or have none."""
 
+    @property
+    def parts(self) -> list[Examples]:
+        return [part for part in (self.train, self.held_out) if part is not None]
+
 
 def shared_tensor(array: NDArray[Any]) -> torch.Tensor:
     """A tensor over the array's own memory, which may be the object store's: only read it."""

@@ -31,11 +31,10 @@ def encode_targets(corpus: Corpus, wanted: str) -> tuple[Corpus, Task]:
         first = first.first if isinstance(first, Lazy) else first
         wanted = "values" if isinstance(first, np.ndarray) and first[0].size > 1 else "stored"
     if isinstance(corpus.train.targets, Lazy):
-        parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
-        return corpus, _unread_task(parts, wanted)
+        return corpus, _unread_task([part.targets for part in corpus.parts], wanted)
     if not isinstance(corpus.train.targets, np.ndarray):
         return corpus, Task(None)
-    parts = [part.targets for part in (corpus.train, corpus.held_out) if part is not None]
+    parts = [part.targets for part in corpus.parts]
     parts = [part[:, 0] if _is_label_column(part) else part for part in parts]
     if len({(part.shape[1:], part.dtype.kind in "US") for part in parts}) > 1:
         forms = " and ".join(f"{part.dtype} {list(part.shape)}" for part in parts)

@@ -8,8 +8,6 @@ from dsgd.lookup import Source
 from dsgd.settings import rules
 from dsgd.settings.section import Section, setting
 
-POSITIVE = rules.number(positive=True)
-
 
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSettings(Section):
@@ -60,7 +58,9 @@ class NetworkSettings(Section):
 
     prefix = "network."
     gbps: float = setting(
-        1.0, POSITIVE, "For `network/seconds`: each worker's bandwidth, each way, in gigabits/s."
+        1.0,
+        rules.POSITIVE,
+        "For `network/seconds`: each worker's bandwidth, each way, in gigabits/s.",
     )
     latency_ms: float = setting(1.0, rules.number(), "The delay of one message.")
     step_ms: float | Literal["auto"] = setting(
@@ -70,7 +70,7 @@ class NetworkSettings(Section):
     )
     target: float | None = setting(
         None,
-        rules.optional(POSITIVE),
+        rules.optional(rules.POSITIVE),
         "Also log the time to this `val/accuracy`, or to this `val/loss` if there is no accuracy.",
     )
 

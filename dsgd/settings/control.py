@@ -9,8 +9,7 @@ from dsgd.settings.section import Section, setting
 from dsgd.settings.times import as_step, pinned
 
 DEFAULT_SCALE = 0.5
-POSITIVE = rules.number(positive=True)
-TARGETS = rules.optional(rules.one_or_list(POSITIVE, rules.optional(POSITIVE)))
+TARGETS = rules.optional(rules.one_or_list(rules.POSITIVE, rules.optional(rules.POSITIVE)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +29,12 @@ class ControlSettings(Section):
     )
     scale: float = setting(
         DEFAULT_SCALE,
-        POSITIVE,
+        rules.POSITIVE,
         "The adaptive target is this × the average length of a worker's update, η‖G‖.",
     )
     peak_fraction: float | None = setting(
         None,
-        rules.optional(POSITIVE),
+        rules.optional(rules.POSITIVE),
         "Instead, aim at this share of each phase's largest distance in an uncontrolled pilot run.",
     )
     rounds: int | None = setting(

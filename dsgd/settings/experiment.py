@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dsgd.errors import InputError
 from dsgd.lookup import Source
@@ -64,7 +64,7 @@ class Experiment(Section):
         True, rules.FLAG, "Run workers stacked where the model allows. If false, one by one."
     )
     gpu_fast_path: bool = setting(
-        False, rules.FLAG, "Also stack workers on a GPU, in one CUDA graph. Never yet run on one."
+        False, rules.FLAG, "Stack workers on a GPU too, in one CUDA graph. No GPU has run this yet."
     )
     model: ModelSettings = section(ModelSettings)
     loss: Source = setting(
@@ -91,6 +91,10 @@ class Experiment(Section):
     checkpoints: CheckpointSettings = section(CheckpointSettings)
     tracking: TrackingSettings = section(TrackingSettings)
     cluster: ClusterSettings = section(ClusterSettings)
+
+    if TYPE_CHECKING:  # the fields' types say what they become, and they take more
+
+        def __init__(self, **settings: Any) -> None: ...
 
     def check(self) -> None:
         if self.cluster.actors != "auto" and self.cluster.actors > self.workers:

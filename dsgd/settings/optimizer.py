@@ -27,13 +27,13 @@ class OptimizerSettings(Section):
     betas: tuple[float, float] = setting(
         DEFAULT_BETAS, rules.list_of(rules.number(below=1), length=2), "For Adam."
     )
-    eps: float = setting(1e-8, rules.number(positive=True), "For Adam.")
+    eps: float = setting(1e-8, rules.POSITIVE, "For Adam.")
     weight_decay: float = setting(
         0.0, rules.number(), "Added to the gradient, or decoupled from it under `adamw`."
     )
     clip_norm: float | None = setting(
         None,
-        rules.optional(rules.number(positive=True)),
+        rules.optional(rules.POSITIVE),
         "Scale each worker's gradient down to this norm (under `allreduce`, their mean).",
     )
     schedule: str = setting(

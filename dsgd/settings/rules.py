@@ -207,6 +207,7 @@ def _scalar(value: Any) -> str:
 
 
 FLAG = Rule("true or false", _flag)
+POSITIVE = number(positive=True)
 SEED = whole(0, 2**53)
 TIME = Rule("a share of the run up to 1 (0.5 is half), or a whole step above 1", _time)
 RESERVATION = Rule("a whole number, or a fraction from 0.001 to 1", _reservation)

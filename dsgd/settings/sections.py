@@ -117,7 +117,7 @@ class ClusterSettings(Section):
     )
     wait_seconds: float = setting(
         900.0,
-        rules.number(positive=True),
+        rules.POSITIVE,
         "How long to wait for nodes, or for room on a busy cluster.",
     )
     retries: int = setting(
@@ -125,7 +125,7 @@ class ClusterSettings(Section):
     )
     hang_seconds: float = setting(
         300.0,
-        rules.number(positive=True),
+        rules.POSITIVE,
         "An actor counts as lost once it has not answered, or none has computed, for this long.",
     )
     dashboard: bool | Literal["auto"] = setting(

@@ -13,7 +13,6 @@ from dsgd import randomness
 from dsgd.catalog import GENERATED
 from dsgd.errors import InputError
 from dsgd.lookup import blamed_on
-from dsgd.models.attributes import preserved_attributes
 from dsgd.problem import Problem
 from dsgd.synthetic.solvable import Solvable
 from dsgd.theory.incoherence import Incoherence
@@ -54,9 +53,7 @@ def check_measurable(problem: Problem) -> None:
 def _try_second_derivatives(problem: Problem) -> None:
     parameters = list(problem.network.trainable.values())
     with blamed_on("eval.incoherence", "the model's second derivatives"), _twice_differentiable():
-        untouched = preserved_attributes(*problem.user_objects)
-        with randomness.preserved_globals(), problem.network.stand_ins(), untouched:
-            problem.network.start_training()
+        with problem.rehearsal():
             inputs, targets = problem.trial_batch()
             loss = problem.objective.example_losses(problem.network(inputs), targets).mean()
             parts = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)

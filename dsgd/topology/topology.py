@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from dsgd.traffic import Traffic
+
 MAX_PERIOD = 1024
 
 
@@ -80,5 +82,7 @@ class Topology:
         return np.diff(matrix.indptr) - (matrix.diagonal() != 0)
 
     def rows_sent(self, step: int = 0) -> int:
-        """Models sent in one round by all workers. An average costs what ring all-reduce does."""
-        return 2 * (self.workers - 1) if self.is_average else int(self.degrees(step).sum())
+        """Models sent in one round by all workers."""
+        if self.is_average:
+            return Traffic.of_average(self.workers).bytes
+        return Traffic.of_round(self.sparse(step)).bytes
