@@ -24,7 +24,7 @@ from tests.actors.conftest import FAKE_GPU
 from tests.orchestrator.conftest import dsgd
 from tests.reference import EXACT, SMALL, assert_same, dense_reference, problem_of, trained, untimed
 
-pytestmark = pytest.mark.usefixtures("two_nodes")
+pytestmark = [pytest.mark.services, pytest.mark.usefixtures("two_nodes")]
 MOMENTUM = {"workers": 4, "optimizer": {"momentum": 0.9, "weight_decay": 0.01}}
 
 

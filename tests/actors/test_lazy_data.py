@@ -12,7 +12,7 @@ from tests import user_datasets
 from tests.actors.test_group import assert_same_results, on_actors
 from tests.reference import problem_of, run
 
-pytestmark = pytest.mark.usefixtures("two_nodes")
+pytestmark = [pytest.mark.services, pytest.mark.usefixtures("two_nodes")]
 
 
 def test_actors_make_the_draws_that_one_process_makes():

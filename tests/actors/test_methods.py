@@ -12,7 +12,7 @@ from tests.actors.test_group import assert_same_results, on_cpu
 from tests.dsgd.test_methods import COMBINATIONS, LINEAR, untied
 from tests.reference import EXACT, SMALL
 
-pytestmark = pytest.mark.usefixtures("two_nodes")
+pytestmark = [pytest.mark.services, pytest.mark.usefixtures("two_nodes")]
 
 
 def test_each_algorithm_agrees_with_train_on_three_actors_with_a_twin():

@@ -105,6 +105,7 @@ def test_a_run_on_an_embedded_cluster_prints_only_json_and_its_own_lines(tmp_pat
     }
 
 
+@pytest.mark.services
 def test_the_embedded_cluster_is_private_and_ctrl_c_leaves_nothing_running(tmp_path):
     (home := tmp_path / "home").mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -149,6 +150,7 @@ def test_the_embedded_cluster_is_private_and_ctrl_c_leaves_nothing_running(tmp_p
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.services
 def test_a_signal_to_the_whole_group_ends_the_run_cleanly(stop, tmp_path):
     """As `timeout`, a scheduler or a closed terminal sends it, to Ray's daemons too."""
     command = [DSGD, "run", "steps=100000000", "name=long"]
@@ -228,6 +230,7 @@ def test_a_sweeps_dry_run_lists_its_trials_and_writes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.services
 def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(stop, tmp_path):
     (tmp_path / "s.yaml").write_text("space: {steps: {grid: [5, 1e9]}}\nconcurrent_trials: 1")
     command = [DSGD, "sweep", "s.yaml", "name=cut", "cluster.dashboard=false", "eval.every=100"]

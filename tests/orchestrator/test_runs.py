@@ -136,6 +136,7 @@ def test_a_failed_run_is_marked_and_keeps_its_metrics(results, client):
     assert client.get_run(summary["mlflow_run_id"]).info.status == "FAILED"
 
 
+@pytest.mark.services
 def test_a_server_is_used_and_its_loss_does_not_stop_training(
     finished, results, tmp_path, monkeypatch, caplog
 ):

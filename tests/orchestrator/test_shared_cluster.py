@@ -8,6 +8,8 @@ from ray.cluster_utils import Cluster
 
 from tests.orchestrator.conftest import DSGD, ROOT, dsgd
 
+pytestmark = pytest.mark.services
+
 ABSENT = "mlflow optuna omegaconf typer tensorboard matplotlib sklearn joblib torchvision"
 BARE_NODE = f"""
 import sys

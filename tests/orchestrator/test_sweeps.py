@@ -144,6 +144,7 @@ def test_a_trials_actors_share_its_placement_group_and_serve_each_seed(results):
     assert_nothing_is_left()
 
 
+@pytest.mark.services
 def test_diverged_failed_and_dead_trials_are_marked_and_the_rest_go_on(results):
     class Fated:
         def __init__(self, fate):
