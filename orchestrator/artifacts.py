@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from orchestrator.folder import SUMMARY
 from orchestrator.redaction import redacted_file
 
 
@@ -20,7 +21,7 @@ def artifacts_in(folder: Path) -> list[Path]:
 def fingerprint(folder: Path) -> str:
     """Changes when the folder's run does, but not when the folder is copied."""
     sizes = [(file.name, file.stat().st_size) for file in artifacts_in(folder)]
-    summary = folder / "summary.json"
+    summary = folder / SUMMARY
     content = summary.read_bytes() if summary.is_file() else b""
     return hashlib.sha256(repr(sizes).encode() + content).hexdigest()[:16]
 

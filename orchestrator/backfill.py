@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import math
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -14,9 +13,10 @@ from filelock import FileLock, Timeout
 from orchestrator import owed
 from orchestrator.artifacts import fingerprint, upload
 from orchestrator.connection import Connection
-from orchestrator.folder import LOCK
-from orchestrator.mlflow_ids import SUMMARY, amend, runs_in, summary_of
-from orchestrator.tracking import TrackedRun, Tracker
+from orchestrator.folder import LOCK, SUMMARY, summary_of, with_nans
+from orchestrator.mlflow_ids import amend, runs_in
+from orchestrator.tracked_run import TrackedRun
+from orchestrator.tracking import Tracker
 from orchestrator.yaml_text import read_yaml
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def _tracked(folder: Path, parent: TrackedRun | None, tracker: Tracker) -> Track
 
 def _history(folder: Path, summary: dict[str, Any]) -> Iterator[tuple[int, dict[str, float]]]:
     if summary.get("best") and summary["status"] == "finished":  # a resumed sweep finds a new best
-        metrics = {k: math.nan if v is None else v for k, v in summary["best"]["metrics"].items()}
+        metrics = with_nans(summary["best"]["metrics"])
         yield read_yaml(folder / "best.yaml", typed=False)["steps"], metrics
     if (path := folder / "metrics.csv").is_file():
         with path.open(newline="", encoding="utf-8") as file:

@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
-from rich.table import Table
 
 from dsgd import InputError, lookup
 from dsgd.catalog import BUILT_IN, GENERATED
@@ -14,7 +12,7 @@ from orchestrator.config import load_experiment
 from orchestrator.folder import results_folder, strict_json
 from orchestrator.options import Json, Picture, Results, Settings
 from orchestrator.process import show_logs, stdout_reserved
-from orchestrator.tables import counted, print_facts, shortest, stdout
+from orchestrator.tables import counted, plain_table, print_facts, shortest, stdout
 
 if TYPE_CHECKING:
     from dsgd.data.census import Census
@@ -142,7 +140,7 @@ def _print(census: "Census", scheme: str, picture: Path) -> None:
     print_facts(facts | {"picture": shortest(picture)})
     if not census.classes:
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = plain_table()
     for column in ("worker", "examples", "classes", "skew"):
         table.add_column(column, justify="right")
     table.add_column("largest classes")

@@ -17,6 +17,7 @@ from dsgd import Experiment, InputError
 from dsgd.catalog import BUILT_IN
 
 FORMAT = 1
+SUMMARY = "summary.json"
 LOCK = ".lock"
 LOCK_SECONDS = 2.0
 """Another command may hold a folder for a moment, to fill in MLflow."""
@@ -33,6 +34,21 @@ def strict_json(value: Any, indent: int | None = None) -> str:
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(value), indent=indent, allow_nan=False, default=str)
+
+
+def with_nans(metrics: Mapping[str, float | None]) -> dict[str, float]:
+    """Metrics as they were before `strict_json`."""
+    return {name: math.nan if value is None else value for name, value in metrics.items()}
+
+
+def summary_of(folder: Path) -> dict[str, Any]:
+    """Unchecked, and empty if the driver was killed before it wrote one."""
+    path = folder / SUMMARY
+    return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+def names_in(results: Path) -> list[str]:
+    return [path.parent.name for path in results.glob(f"*/{SUMMARY}")]
 
 
 def results_folder(path: Path) -> Path:
@@ -87,10 +103,10 @@ class Folder:
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none yet."""
-        if not (path := self.path / "summary.json").exists():
+        if not (path := self.path / SUMMARY).exists():
             return {}
         try:
-            summary = json.loads(path.read_bytes())
+            summary = summary_of(self.path)
             is_newer = summary["format"] > FORMAT
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not as dsgd wrote it: {error}.") from error
@@ -108,7 +124,7 @@ class Folder:
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         text = strict_json({"format": FORMAT, **summary}, indent=2)
-        self.write("summary.json", f"{text}\n".encode())
+        self.write(SUMMARY, f"{text}\n".encode())
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, never a part."""

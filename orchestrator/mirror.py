@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dsgd import InputError
 from orchestrator.background import in_background
-from orchestrator.mlflow_ids import SUMMARY
+from orchestrator.folder import SUMMARY
 from orchestrator.redaction import reason, redacted_uri
 from orchestrator.remote import Remote, unusable
 from orchestrator.replica import MANIFEST, Replica, checkpoint_of, is_hidden

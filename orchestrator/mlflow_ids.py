@@ -6,15 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import store
+from orchestrator.folder import SUMMARY, summary_of
 from orchestrator.ui import mlflow_address
-
-SUMMARY = "summary.json"
-
-
-def summary_of(folder: Path) -> dict[str, Any]:
-    """Empty if the driver was killed before it wrote one."""
-    path = folder / SUMMARY
-    return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
 def runs_in(folder: Path) -> list[Path]:

@@ -26,7 +26,8 @@ from orchestrator.config import as_plain, as_yaml
 from orchestrator.folder import Folder, next_lineage, strict_json
 from orchestrator.inputs import input_checksums
 from orchestrator.matrix_file import matrix_file
-from orchestrator.tracking import TrackedRun, Tracker, library_versions
+from orchestrator.tracked_run import TrackedRun
+from orchestrator.tracking import Tracker, library_versions
 from tune_spaces.dimensions import shown
 
 TABLES = ("metrics", "twins", "control", "repeats", "examples", "incoherence")

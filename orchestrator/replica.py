@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from dsgd import InputError
-from orchestrator.mlflow_ids import SUMMARY
+from orchestrator.folder import SUMMARY
 from orchestrator.redaction import redacted_uri
 from orchestrator.remote import Remote
 

@@ -13,9 +13,10 @@ from dsgd.settings.experiment import KEYS, RUN_NAME, merged
 from orchestrator import studies, sweeps
 from orchestrator.code import check_unchanged
 from orchestrator.config import load_experiment, load_space
-from orchestrator.folder import Folder, locked
+from orchestrator.folder import SUMMARY, Folder, locked, names_in
 from orchestrator.studies.spaces import STUDY_TAG
 from orchestrator.yaml_text import read_yaml
+from tune_spaces.dotted import dotted
 from tune_spaces.overrides import overridden
 
 if TYPE_CHECKING:
@@ -81,9 +82,8 @@ def opened(name: str | PathLike[str], results: Path, mirror: str | None) -> Iter
         from orchestrator.mirror import fetch
 
         path = fetch(mirror, path.name, results)
-    if not (path / "summary.json").is_file():
-        known = [found.parent.name for found in results.glob("*/summary.json")]
-        missing = f"there is no {path}.{suggest(path.name, known)}"
+    if not (path / SUMMARY).is_file():
+        missing = f"there is no {path}.{suggest(path.name, names_in(results))}"
         empty = f"{path} holds no run that began. Remove it, and start again."
         raise InputError(f"resume: {empty if path.exists() else missing}")
     with locked(path):
@@ -103,7 +103,7 @@ def resume_run(
     changed_code: bool,
     **options: Any,
 ) -> "Run | EndedRun":
-    summary, changes = folder.read_summary(), dict(_leaves(merged(overrides)))
+    summary, changes = folder.read_summary(), dict(dotted(merged(overrides), opens=bool))
     # A function that has no file is passed again, by its name.
     given = [key for key, value in changes.items() if callable(value) and key.startswith(CODE)]
     _check_keys(changes, (*PLACEMENT, "steps", *FILES, *given, *CODE * changed_code))
@@ -138,7 +138,7 @@ def resume_sweep(
 ) -> "Sweep":
     if local:
         raise InputError("--local: a sweep's trials run on Ray Tune. Leave it out.")
-    changes = dict(_leaves(merged(overrides)))
+    changes = dict(dotted(merged(overrides), opens=bool))
     _check_keys(changes, (*PLACEMENT, "concurrent_trials", "max_seconds"))
     if not changed_code:
         check_unchanged(folder.read_summary().get("code", {}))
@@ -164,11 +164,3 @@ def _check_keys(changes: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
         if not any(key == one or (one.endswith(".") and key.startswith(one)) for one in allowed):
             words = ", ".join(one + "*" * one.endswith(".") for one in allowed)
             raise InputError(f"{key}: it cannot change on the way. Here, only these can: {words}.")
-
-
-def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -8,7 +8,6 @@ import typer
 
 from dsgd import Experiment, lookup
 from dsgd.catalog import BUILT_IN
-from orchestrator import tables
 from orchestrator.config import as_plain, load_experiment
 from orchestrator.display import headline
 from orchestrator.folder import check_name_is_free, strict_json
@@ -16,6 +15,8 @@ from orchestrator.options import DryRun, Json, Mirror, Results, Settings, Verbos
 from orchestrator.process import show_logs, stdout_reserved
 from orchestrator.redaction import redacted
 from orchestrator.resuming import EndedRun
+from orchestrator.run_tables import print_estimate, print_run
+from orchestrator.tables import command_on, print_facts
 
 if TYPE_CHECKING:
     from orchestrator.runs import Run
@@ -91,7 +92,7 @@ def _estimate(experiment: Experiment, local: bool, json: bool) -> None:
         config = as_plain(plan.problem.experiment)
         print(redacted(strict_json({"status": "dry_run", **report, "config": config})))
     else:
-        tables.print_estimate(headline(plan.problem), plan)
+        print_estimate(headline(plan.problem), plan)
 
 
 def show_run(done: "Run | EndedRun", json: bool) -> None:
@@ -101,8 +102,7 @@ def show_run(done: "Run | EndedRun", json: bool) -> None:
     elif isinstance(done, EndedRun):
         facts = {"status": f"already {done.status}, at step {done.step:,}"}
         if done.status == "finished":
-            words = "resume", done.folder.name, f"steps={2 * done.step}"
-            facts["train on"] = tables.command(*words, results=done.folder.parent)
-        tables.print_facts(facts)
+            facts["train on"] = command_on(done.folder, "resume", f"steps={2 * done.step}")
+        print_facts(facts)
     else:
-        tables.print_run(done)
+        print_run(done)

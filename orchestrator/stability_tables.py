@@ -3,9 +3,9 @@
 import math
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
 from rich.table import Column, Table
+
+from orchestrator.tables import counted, plain_table, stdout
 
 if TYPE_CHECKING:
     from dsgd.theory.report import BoundsReport
@@ -34,24 +34,24 @@ EXPRESSIONS = {
 }
 
 
-def print_stability(run: "Run", console: Console) -> None:
+def print_stability(run: "Run") -> None:
     assert run.twins is not None
     twins, drawn = len(run.twins.at()["twin"]), run.metrics["stability/drawn"]
-    title = f"stability, {twins:,} twin{'s' * (twins > 1)}"
+    title = f"stability, {counted(twins, 'twin')}"
     if drawn < twins:
         title += f" ({twins - drawn:,} never drew their example)"
-    console.print(_means(title, MEASURES, run))
+    stdout.print(_means(title, MEASURES, run))
     if run.gaussian and not len(run.gaussian.values):
-        console.print(f"No twin differs in layer {run.gaussian.layer}: no Gaussian check.\n")
+        stdout.print(f"No twin differs in layer {run.gaussian.layer}: no Gaussian check.\n")
     elif run.gaussian:
-        console.print(_means(f"differences in layer {run.gaussian.layer}", GAUSSIAN, run))
+        stdout.print(_means(f"differences in layer {run.gaussian.layer}", GAUSSIAN, run))
     if run.bounds:
-        _print_bounds(run.bounds, console)
+        _print_bounds(run.bounds)
 
 
 def _table(title: str, *columns: str) -> Table:
     right = (Column(name, justify="right") for name in columns)
-    return Table(title, *right, box=box.SIMPLE_HEAD, pad_edge=False)
+    return plain_table(title, *right)
 
 
 def _means(title: str, labels: dict[str, str], run: "Run") -> Table:
@@ -61,7 +61,7 @@ def _means(title: str, labels: dict[str, str], run: "Run") -> Table:
     return table
 
 
-def _print_bounds(report: "BoundsReport", console: Console) -> None:
+def _print_bounds(report: "BoundsReport") -> None:
     table = _table("Zhu et al. 2022", "for", "expression", "measured", "failed conditions", "")
     for row in report.expressions:
         table.add_row(
@@ -72,14 +72,14 @@ def _print_bounds(report: "BoundsReport", console: Console) -> None:
             str(len(row.failed)),
             "exceeded" * row.exceeded,
         )
-    console.print(table)
-    console.print(report.caveat)
-    failed = Table("failed condition", "this run has", box=box.SIMPLE_HEAD, pad_edge=False)
+    stdout.print(table)
+    stdout.print(report.caveat)
+    failed = plain_table("failed condition", "this run has")
     for condition in report.conditions:
         if not condition.holds:
             failed.add_row(condition.assumed, condition.found)
     if failed.rows:
-        console.print(failed)
+        stdout.print(failed)
 
 
 def _number(value: float, digits: int) -> str:

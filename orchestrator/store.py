@@ -10,8 +10,6 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from orchestrator.redaction import redacted as redacted
-
 ARTIFACTS = ".mlflow-artifacts"
 MAX_COMPARED = 12
 DEFAULTS = {

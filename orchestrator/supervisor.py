@@ -15,7 +15,7 @@ from orchestrator.display import Display
 from orchestrator.engines import Attempt, Engine
 from orchestrator.interrupts import Interrupts
 from orchestrator.record import Record
-from orchestrator.tables import command
+from orchestrator.tables import command_on
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +79,9 @@ class Supervisor:
             return follow(self._problem, training, on_event)
 
     def _say_how_to_go_on(self, record: Record) -> None:
-        folder, step = record.folder.path, record.checkpoints.step
+        step = record.checkpoints.step
         saved = "It has no checkpoint yet" if step is None else f"It is saved at step {step:,}"
-        resume = command("resume", folder.name, results=folder.parent)
+        resume = command_on(record.folder.path, "resume")
         log.info("Run %s. %s. To go on: %s", record.status, saved, resume)
 
 

@@ -1,12 +1,13 @@
 """One MLflow run, which outlives the processes that write to it."""
 
+import json
 import math
 import re
 import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from orchestrator.artifacts import artifacts_in, fingerprint, upload
 from orchestrator.connection import Connection
 from orchestrator.mlflow_ids import write_ids
 from orchestrator.redaction import redacted
+from tune_spaces.dotted import dotted
 
 STATUSES = {"finished": "FINISHED", "diverged": "FINISHED", "failed": "FAILED"}
 KEY_TAG = "dsgd.key"
@@ -49,7 +51,7 @@ class TrackedRun:
         self.copied = ""
         """The `COPIED_TAG` that the store had."""
         self._tags = {k: _text(v) for k, v in {**known.get("tags", {}), **tags}.items()}
-        self._parameters = dict(_flattened(settings))
+        self._parameters = {key: _typed(v) for key, v in dotted(settings, opens=_has_plain_keys)}
         self._metrics: list[tuple[str, float, int, int]] = []
         self._steps: defaultdict[str, set[int]] = defaultdict(set)
         self._end: tuple[str, Callable[[], Path], dict[str, str], int] | None = None
@@ -201,11 +203,11 @@ def _text(value: object) -> str:
     return redacted(value)[:MAX_VALUE_LENGTH]
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Dotted keys, with values as they would be typed on the command line."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and all(re.fullmatch(r"\w[\w .-]*", name) for name in value):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            text = "null" if value is None else _text(value)
-            yield prefix + key, text.lower() if isinstance(value, bool) else text
+def _has_plain_keys(settings: Mapping[str, Any]) -> bool:
+    """MLflow refuses other names for its parameters."""
+    return all(re.fullmatch(r"\w[\w .-]*", name) for name in settings)
+
+
+def _typed(value: object) -> str:
+    """As on the command line."""
+    return json.dumps(value) if isinstance(value, bool | None) else _text(value)

@@ -21,8 +21,6 @@ from orchestrator.redaction import reason
 from orchestrator.tables import command
 from orchestrator.tracked_run import TrackedRun
 
-__all__ = ["TrackedRun", "Tracker", "library_versions"]
-
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("dsgd", "torch", "torchvision", "numpy", "scipy", "networkx", "ray", "mlflow")

@@ -43,7 +43,7 @@ class Server:
     def check(self) -> None:
         if self.process.poll() is not None:
             self.output.seek(0)
-            reason = store.redacted(self.output.read()[-4000:])
+            reason = redacted(self.output.read()[-4000:])
             raise ChildProcessError(
                 f"{self.name} stopped with code {self.process.poll()}.\n{reason}"
             )
@@ -62,7 +62,7 @@ def show(
 ) -> None:
     """Serve until Ctrl-C. A Ray dashboard that appears meanwhile is announced."""
     with serving(results, port, tensorboard_port, verbose) as servers, suppress(KeyboardInterrupt):
-        pages = {"MLflow": store.redacted(store.tracking_uri(results))}
+        pages = {"MLflow": redacted(store.tracking_uri(results))}
         if "MLflow" in servers:
             pages = latest_pages(servers["MLflow"].address)
         pages["TensorBoard"] = f"{servers['TensorBoard'].address}/?smoothing=0"
@@ -120,7 +120,7 @@ def serving(
 def mlflow_address(results: Path) -> str:
     """Where the MLflow UI is, or will be after `dsgd ui`."""
     if (uri := store.tracking_uri(results)).startswith("http"):
-        return store.redacted(uri).rstrip("/")
+        return redacted(uri).rstrip("/")
     return _recorded(results / MLFLOW_FILE) or f"http://{HOST}:{MLFLOW_PORT}"
 
 

@@ -1,6 +1,6 @@
 """Fixed settings beside varied ones, and the rule that no key is both."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
@@ -10,6 +10,7 @@ from dsgd.settings import Experiment, rules
 from dsgd.settings.experiment import merged
 from dsgd.settings.rules import Rule
 from tune_spaces.dimensions import Dimension, is_dimension, read_dimensions
+from tune_spaces.dotted import dotted
 
 MAX_VARIANTS = 1_000
 
@@ -42,7 +43,7 @@ def read_variants(value: Any) -> dict[str, Variant]:
 
 
 def leaf_keys(settings: Mapping[str, Any]) -> list[str]:
-    return [key for key, _ in _leaves(settings)]
+    return [key for key, _ in dotted(settings)]
 
 
 def without(space: Mapping[str, Dimension], settings: Mapping[str, Any]) -> dict[str, Dimension]:
@@ -52,7 +53,7 @@ def without(space: Mapping[str, Dimension], settings: Mapping[str, Any]) -> dict
 
 
 def check_fixed(where: str, settings: Mapping[str, Any]) -> None:
-    for key, value in _leaves(settings):
+    for key, value in dotted(settings):
         if is_dimension(key, value):
             raise InputError(
                 f"{where}: {key.rpartition('.')[0]} has values to try. Put it under space."
@@ -79,15 +80,6 @@ def _claimed(key: str, dimension: Dimension) -> set[str]:
 def _shared(ours: set[str], theirs: set[str]) -> str | None:
     pairs = (sorted(pair, key=len) for pair in product(sorted(ours), sorted(theirs)))
     return next((long for short, long in pairs if f"{long}.".startswith(f"{short}.")), None)
-
-
-def _leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """An empty mapping sets nothing."""
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _variant(value: Any) -> Variant:

@@ -9,6 +9,7 @@ from typing import Any
 from dsgd import InputError, lookup
 from dsgd.errors import suggest
 from dsgd.settings.communication import NetworkSettings
+from orchestrator.folder import names_in
 from orchestrator.reports.places import PAGE, check_destination, new_page
 
 
@@ -76,8 +77,6 @@ def _places(name: str | PathLike[str], results: Path) -> list[Path]:
 
 def _find(name: str | PathLike[str], results: Path) -> Path:
     if not (places := _places(name, results)):
-        known = [path.parent.name for path in results.glob("*/summary.json")]
-        raise InputError(
-            f"{name}: there is no such folder, here or in {results}.{suggest(str(name), known)}"
-        )
+        hint = suggest(str(name), names_in(results))
+        raise InputError(f"{name}: there is no such folder, here or in {results}.{hint}")
     return places[0].resolve()

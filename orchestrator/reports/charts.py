@@ -87,10 +87,9 @@ def points(
     caption: str = "",
     log_y: bool = False,
     reference: float | None = None,
-    share_y: bool = False,
 ) -> Chart:
     """Each category's units as faint dots, and their mean. A line is drawn at `reference`."""
-    frame = Panels(x=x, y=y, hue=hue, panel=panel, log_y=log_y, share_y=share_y)
+    frame = Panels(x=x, y=y, hue=hue, panel=panel, log_y=log_y)
     data = with_named_gaps(data, *frame.keys)
     table = means(data, frame.keys, y, log_y)
 

@@ -29,12 +29,10 @@ def boxes(
     x: str,
     y: str,
     hue: str | None = None,
-    panel: str | None = None,
     caption: str = "",
     log_y: bool = False,
-    share_y: bool = False,
 ) -> Chart:
-    frame = Panels(x=x, y=y, hue=hue, panel=panel, log_y=log_y, share_y=share_y)
+    frame = Panels(x=x, y=y, hue=hue, log_y=log_y)
     data, rows = with_named_gaps(data, *frame.keys), []
     for place, values in groups(data, frame.keys, y):
         box = boxplot_stats(finite := _finite(values))[0]

@@ -1,9 +1,7 @@
 """Runs as their folders hold them. Reading one needs neither its code nor its data."""
 
-import json
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -15,8 +13,9 @@ from yaml import YAMLError
 
 from dsgd import Experiment, InputError
 from orchestrator.config import as_plain
-from orchestrator.folder import FORMAT
+from orchestrator.folder import FORMAT, SUMMARY, summary_of, with_nans
 from orchestrator.yaml_text import read_yaml
+from tune_spaces.dotted import dotted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,7 +48,7 @@ class StoredRun:
     def metrics(self) -> dict[str, float]:
         """The latest evaluation."""
         if stored := self.summary.get("metrics"):
-            return {name: math.nan if value is None else value for name, value in stored.items()}
+            return with_nans(stored)
         return self.history.iloc[-1].to_dict() if len(self.history) else {}
 
     def table(self, name: str) -> pd.DataFrame:
@@ -74,7 +73,7 @@ def stored_runs(folder: Path) -> list[StoredRun]:
         home = folder.parent
     else:
         raise InputError(f"{folder}: this is not the folder of a run, a trial or a sweep.")
-    with reading(home / "summary.json"):
+    with reading(home / SUMMARY):
         trials = sweep_summary(home).get("trials", [])
         variants = {trial["folder"]: trial["params"].get("variant") for trial in trials}
     runs = [_read(path, variants.get(path.parent.name)) for path in found]
@@ -83,7 +82,7 @@ def stored_runs(folder: Path) -> list[StoredRun]:
 
 def sweep_summary(folder: Path) -> dict[str, Any]:
     """Empty unless the folder is a sweep's."""
-    is_sweep = (folder / "space.yaml").is_file() and (folder / "summary.json").is_file()
+    is_sweep = (folder / "space.yaml").is_file() and (folder / SUMMARY).is_file()
     summary = _summary(folder) if is_sweep else {}
     return summary if summary.get("kind") == "sweep" else {}
 
@@ -114,13 +113,12 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / "config.yaml").is_file() and (folder / "summary.json").is_file()
+    return (folder / "config.yaml").is_file() and (folder / SUMMARY).is_file()
 
 
 def _summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
-    with reading(path):
-        summary = json.loads(path.read_bytes())
+    with reading(path := folder / SUMMARY):
+        summary = summary_of(folder)
         if summary.get("format") != FORMAT or "status" not in summary:
             raise InputError(f"{path}: this is not in dsgd's format {FORMAT}.")
     return summary
@@ -129,7 +127,7 @@ def _summary(folder: Path) -> dict[str, Any]:
 def _read(folder: Path, variant: str | None) -> StoredRun:
     path = folder / "config.yaml"
     with reading(path):
-        settings = dict(_dotted(read_yaml(path, typed=False)))
+        settings = {key: _as_given(v) for key, v in dotted(read_yaml(path, typed=False))}
         if missing := {"seed", "workers", "topology.name"} - settings.keys():
             raise KeyError(min(missing))
     settings |= {key: value for key, value in _defaults().items() if key not in settings}
@@ -138,15 +136,7 @@ def _read(folder: Path, variant: str | None) -> StoredRun:
 
 @cache
 def _defaults() -> dict[str, Any]:
-    return dict(_dotted(as_plain(Experiment())))
-
-
-def _dotted(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", _as_given(value)
+    return {key: _as_given(value) for key, value in dotted(as_plain(Experiment()))}
 
 
 def _as_given(value: Any) -> Any:

@@ -5,6 +5,7 @@ from rich.text import Text
 
 from orchestrator.studies import Study
 from orchestrator.studies.verdicts import CONTRADICTED, REPRODUCED
+from orchestrator.sweeps.table import first_error
 from orchestrator.tables import command, print_facts, shortest, stdout
 
 COLOURS = {REPRODUCED: "green", CONTRADICTED: "red"}
@@ -24,8 +25,6 @@ def print_study(study: Study) -> None:
         for line in filter(None, [*lines, finding.note]):
             stdout.print(Padding(Text(line), (0, 0, 0, 14), expand=False))
     facts = {"protocol": study.findings[0].protocol} if study.findings else {}
-    if failed := [trial for trial in study.sweep.trials if trial.error]:
-        facts["first error"] = shortest(failed[0].folder / "error.txt")
-    facts["report"] = shortest(study.report or study.folder)
+    facts |= first_error(study.sweep) | {"report": shortest(study.report or study.folder)}
     stdout.print()
     print_facts(facts | {"compare runs": command("ui", results=study.folder.parent)})

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
 from dsgd.statistics import margin, mean_and_error
+from orchestrator.tables import counted
 
 REPRODUCED, CONTRADICTED, INCONCLUSIVE = "reproduced", "contradicted", "inconclusive"
 RISK = 0.05
@@ -46,8 +47,7 @@ class Check:
     def shown(self) -> str:
         if not math.isfinite(self.mean):
             return "not finite" if self.count else "not run"
-        units = f"{self.count:,} {self.unit}{'s' * (self.count != 1)}"
-        return f"{self._figure()} ({units})"
+        return f"{self._figure()} ({counted(self.count, self.unit)})"
 
     def _figure(self) -> str:
         half = self.interval()[1] - self.mean

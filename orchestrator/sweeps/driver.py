@@ -35,7 +35,7 @@ from orchestrator.sweeps.ledger import Ledger
 from orchestrator.sweeps.record import SweepRecord
 from orchestrator.sweeps.results import Interrupted, Sweep
 from orchestrator.sweeps.tuning import Tuning
-from orchestrator.tables import command
+from orchestrator.tables import command, command_on
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point
 from tune_spaces.searches import search_of
@@ -95,7 +95,7 @@ def run_sweep(
                 wait([drawing])
         sweep = driver.record.with_report(sweep, drawing)
     if status == "interrupted":
-        log.info("To go on: %s", command("resume", sweep.folder.name, results=sweep.folder.parent))
+        log.info("To go on: %s", command_on(sweep.folder, "resume"))
         raise Interrupted(sweep)
     return sweep
 
@@ -190,10 +190,7 @@ class Driver:
                 f"{ENDINGS[status]} when {len(trials)} of {self._search.most} trials had begun."
             )
         if status == "failed":
-            folder = self.record.folder.path
-            log.info(
-                "Sweep failed. To go on: %s", command("resume", folder.name, results=folder.parent)
-            )
+            log.info("Sweep failed. To go on: %s", command_on(self.record.folder.path, "resume"))
         return self.record.close(status, trials, notes)
 
     def _settle(self, number: int, point: Point, stopped: bool) -> float | None:

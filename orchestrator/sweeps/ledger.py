@@ -18,12 +18,13 @@ from dsgd import Experiment, InputError
 from dsgd.checkpoints.checkpoint import Paused
 from dsgd.problem import Problem
 from orchestrator.checkpoints import Checkpoints
-from orchestrator.folder import Folder
+from orchestrator.folder import Folder, with_nans
 from orchestrator.inputs import check_same_inputs, input_checksums
 from orchestrator.record import Record
 from orchestrator.redaction import redacted
 from orchestrator.sweeps.results import Trial
-from orchestrator.tracking import TrackedRun, Tracker
+from orchestrator.tracked_run import TrackedRun
+from orchestrator.tracking import Tracker
 from tune_spaces import SearchSpace
 from tune_spaces.points import Point
 
@@ -85,7 +86,7 @@ class Ledger:
         )
         for seed in self._space.trial_seeds:
             if summary := entry.run_folder(seed).read_summary():
-                metrics = {k: math.nan if v is None else v for k, v in summary["metrics"].items()}
+                metrics = with_nans(summary["metrics"])
                 entry.run_ids[seed], entry.latest = partial(summary.get, "mlflow_run_id"), metrics
                 if summary["status"] in ("finished", "diverged"):
                     entry.ended[seed] = AlreadyEnded(summary["status"], metrics)

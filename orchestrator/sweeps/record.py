@@ -14,7 +14,7 @@ from orchestrator.reports import Report
 from orchestrator.sweeps.files import trial_rows, write_files
 from orchestrator.sweeps.ranking import Ranking
 from orchestrator.sweeps.results import Sweep, Trial
-from orchestrator.tables import command
+from orchestrator.tables import command_on
 from orchestrator.tracking import Tracker, library_versions
 from orchestrator.ui import mlflow_address
 from tune_spaces import SearchSpace
@@ -82,7 +82,7 @@ class SweepRecord:
         try:
             done = drawing.result()
         except Exception as error:
-            retry = command("report", sweep.folder.name, results=sweep.folder.parent)
+            retry = command_on(sweep.folder, "report")
             log.warning("The results are safe, but the report failed: %s\nTry: %s", error, retry)
             return sweep
         self._tracker.attach(self.tracked, done.files.values())

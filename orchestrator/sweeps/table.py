@@ -6,15 +6,22 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
 from rich.measure import Measurement
-from rich.table import Table
 
 from orchestrator.redaction import redacted
 from orchestrator.sweeps.files import cause_of
 from orchestrator.sweeps.ranking import Interval
 from orchestrator.sweeps.results import Sweep, Trial
-from orchestrator.tables import command, cost_facts, counted, print_facts, shortest, size, stdout
+from orchestrator.tables import (
+    command,
+    cost_facts,
+    counted,
+    plain_table,
+    print_facts,
+    shortest,
+    size,
+    stdout,
+)
 from orchestrator.ui import DASHBOARD_PORT, MLFLOW_PORT, TENSORBOARD_PORT
 from tune_spaces import SearchSpace
 from tune_spaces.dimensions import short_keys, shown
@@ -54,8 +61,7 @@ def print_sweep(sweep: Sweep) -> None:
     facts, results = {"folder": shortest(sweep.folder)}, sweep.folder.parent
     if sweep.report:
         facts["report"] = shortest(sweep.report)
-    if failed := [trial for trial in sweep.trials if trial.error]:
-        facts["first error"] = shortest(failed[0].folder / "error.txt")
+    facts |= first_error(sweep)
     if sweep.best:
         facts["rerun the best"] = command(
             "run", shortest(sweep.folder / "best.yaml"), results=results
@@ -67,6 +73,11 @@ def print_sweep(sweep: Sweep) -> None:
         facts["from your machine"] = f"ray exec cluster.yaml {FORWARDED} {shlex.quote(ui)}"
     stdout.print()
     print_facts(facts)
+
+
+def first_error(sweep: Sweep) -> dict[str, str]:
+    failed = [trial for trial in sweep.trials if trial.error]
+    return {"first error": shortest(failed[0].folder / "error.txt")} if failed else {}
 
 
 def print_plan(plan: "Plan") -> None:
@@ -81,7 +92,7 @@ def _print_leaders(sweep: Sweep) -> None:
     leaders, metric = sweep.leaders, sweep.metric
     keys = short_keys(key for trial in leaders for key in trial.params)
     beside = [n for n in BESIDE if n != metric and any(n in trial.metrics for trial in leaders)]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    table = plain_table(padding=(0, 0, 0, 1))
     for name in keys.values():
         table.add_column(name)
     for name in (metric, *map(BESIDE.__getitem__, beside)):

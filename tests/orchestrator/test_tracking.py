@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from dsgd import InputError
 from orchestrator import owed, report, run, store
 from orchestrator.backfill import catch_up, fill_in
-from orchestrator.mlflow_ids import summary_of
+from orchestrator.folder import summary_of
 from orchestrator.tracking import Tracker
 from tests.orchestrator.conftest import DSGD
 from tests.orchestrator.servers import Server, until
