@@ -16,6 +16,7 @@ from orchestrator.folder import check_name_is_free, strict_json
 from orchestrator.options import DryRun, Json, Mirror, Results, Verbose
 from orchestrator.process import show_logs, stdout_reserved
 from orchestrator.redaction import redacted
+from orchestrator.studies.definitions import by_source
 from orchestrator.studies.spaces import study_space
 from orchestrator.sweeps.results import Interrupted, Sweep
 from tune_spaces import SHIPPED, STUDIES, SearchSpace
@@ -34,10 +35,8 @@ Examples:
 
 The format is in docs/sweeps.md, and in the space.yaml of any sweep."""
 
-STUDY_EPILOG = """\b
-Zhu et al. 2022:  topology, gaussianity, control, bounds
-Ma & Zhou 2020:   sample-losses, batch-mix, sampling, phase-retrieval, quadratics
-Neither:          sampling-gossip
+STUDY_EPILOG = f"""\b
+{chr(10).join(f"{source + ':':<18}{', '.join(names)}" for source, names in by_source().items())}
 
 \b
 Examples:

@@ -15,13 +15,8 @@ import numpy as np
 from orchestrator.reports.charts import Chart
 from orchestrator.reports.stored import StoredRun, reading
 from orchestrator.studies.arms import Arms
-from orchestrator.studies.spaces import (
-    OVERRIDES_TAG,
-    PROTOCOL_TAG,
-    SCALE_TAG,
-    STUDY_TAG,
-    definition,
-)
+from orchestrator.studies.definitions import definition
+from orchestrator.studies.spaces import OVERRIDES_TAG, PROTOCOL_TAG, SCALE_TAG, STUDY_TAG
 from orchestrator.studies.verdicts import REPRODUCED, Finding, Missing
 from orchestrator.tables import counted
 from orchestrator.yaml_text import read_yaml
@@ -75,7 +70,8 @@ def findings_of(runs: Sequence[StoredRun]) -> list[Finding]:
             replace(one, is_partial=True, note=note) if one.verdict == REPRODUCED else one
             for one in found
         ]
-    return [replace(finding, protocol=_protocol(runs)) for finding in found]
+    protocol = _protocol(runs)
+    return [replace(finding, protocol=protocol) for finding in found]
 
 
 def findings_json(findings: Sequence[Finding]) -> list[dict[str, Any]]:
@@ -126,8 +122,7 @@ def _protocol(runs: Sequence[StoredRun]) -> str:
     scale = f"{_tag(runs, SCALE_TAG)} scale" + " with overrides" * bool(_tag(runs, OVERRIDES_TAG))
     if protocol := _tag(runs, PROTOCOL_TAG):
         return f"Zhu et al.'s {protocol}, {scale}"
-    ours = _tag(runs, STUDY_TAG) in ("sampling-gossip", "quadratics")
-    return f"ours, {scale}" if ours else f"Ma & Zhou's text, {scale}"
+    return f"{definition(_tag(runs, STUDY_TAG))['protocol']}, {scale}"
 
 
 def _size(runs: Sequence[StoredRun]) -> dict[str, str]:

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from dsgd import InputError, lookup
 from dsgd.errors import suggest
 from dsgd.settings import rules
 from dsgd.settings.experiment import merged
 from orchestrator.config import with_arguments
 from orchestrator.studies import zhu
+from orchestrator.studies.definitions import definition
 from tune_spaces import STUDIES, SearchSpace
 from tune_spaces.dimensions import shown
 from tune_spaces.overrides import overridden
@@ -19,11 +18,6 @@ from tune_spaces.overrides import overridden
 STUDY_TAG, SCALE_TAG, PROTOCOL_TAG = "dsgd.study", "dsgd.scale", "dsgd.protocol"
 OVERRIDES_TAG = "dsgd.overrides"
 MAX_TAG = 1000
-
-
-def definition(name: str) -> dict[str, Any]:
-    content: Any = OmegaConf.to_container(OmegaConf.load(STUDIES[name]))
-    return content
 
 
 def study_space(
@@ -46,8 +40,7 @@ def study_space(
     base = merged(
         *(layer.pop("base", {}) for layer in layers), zhu.PROTOCOLS.get(protocol or "", {})
     )
-    rest: Any = OmegaConf.to_container(OmegaConf.merge(*layers))
-    own = SearchSpace.coerce(rest | {"base": base})
+    own = SearchSpace.coerce(merged(*layers) | {"base": base})
 
     space = overridden(with_arguments(own, arguments), changes or {})
     _check_comparable(name, own, space)

@@ -8,11 +8,12 @@ from typing import Any
 
 from dsgd import Experiment, lookup
 from dsgd.settings.experiment import merged
+from orchestrator.studies.definitions import by_source
 from tune_spaces import SearchSpace
 from tune_spaces.dimensions import Dimension
 from tune_spaces.variants import Variant, leaf_keys
 
-STUDIES = ("topology", "gaussianity", "control", "bounds")
+STUDIES = by_source()["Zhu et al. 2022"]
 PROTOCOLS: dict[str, dict[str, str]] = {
     "text": {"data.sampling": "random_shared"},
     "code": {"model.start": "different", "eval.batch_norm": "first_worker"},

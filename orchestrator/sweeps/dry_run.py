@@ -38,6 +38,7 @@ def estimate(space: SearchSpace, points: Sequence[Point]) -> Plan:
     cluster = dry_run.surveyed(points[0].experiment)
     division = Division(cluster, space.concurrent_trials, search.at_once, largest, needs)
     (at_once, layouts), times, peaks = division.plan(points), [], []
+    # Prepared again, since the division needs all problems, which may not fit in memory together.
     for problem, alike in checked_problems(space, points, cache):
         problem, runs = division.sharing(problem), division.at_once(problem.experiment)
         layout = division.layout(problem.experiment)

@@ -1,4 +1,6 @@
 title: Mixed against single-class batches
+source: Ma & Zhou 2020
+protocol: Ma & Zhou's text
 summary: >-
   Ma & Zhou 2020 train on ones and eights in fixed, reshuffled batches, which hold either half of
   each digit or one digit alone. Both runs of a seed have the same start.

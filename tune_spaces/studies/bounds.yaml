@@ -1,4 +1,5 @@
 title: The bounds beside the measurements
+source: Zhu et al. 2022
 summary: >-
   A linear classifier, one example a step and a small constant rate meet the conditions of Zhu et
   al. 2022 that a run can meet. The graph, the examples N and the workers m vary one at a time.

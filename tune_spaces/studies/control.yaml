@@ -1,4 +1,5 @@
 title: When to control consensus
+source: Zhu et al. 2022
 summary: >-
   Zhu et al. 2022 derive that keeping a ring's workers close from step t_Γ on helps the more, the
   earlier it begins. Kong et al. 2021 find that the first phase of the learning rate matters most.

@@ -1,4 +1,5 @@
 title: Are the weight differences Gaussian?
+source: Zhu et al. 2022
 summary: >-
   The bounds of Zhu et al. 2022 take the change that one replaced example makes to each worker as
   independent and Gaussian. Their evidence is a histogram of the last layer's differences.

@@ -1,4 +1,6 @@
 title: Sampling schemes in phase retrieval
+source: Ma & Zhou 2020
+protocol: Ma & Zhou's text
 summary: >-
   Ma & Zhou 2020 recover a complex signal of length 128 from 512 noisy amplitudes, at a rate of 0.1.
   Each repeat is a problem of its own, which all schemes share. Steps take the mean of 16 examples.

@@ -1,4 +1,6 @@
 title: The rates and floors on quadratics
+source: Ma & Zhou 2020
+protocol: ours
 summary: >-
   On quadratics, the constants of Ma & Zhou 2020 are exact. Each repeat is a random problem with
   L = 1, which all schemes share, and the rate is 1/L.

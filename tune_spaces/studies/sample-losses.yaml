@@ -1,4 +1,6 @@
 title: Does a trained network minimize every example's loss?
+source: Ma & Zhou 2020
+protocol: Ma & Zhou's text
 summary: >-
   Ma & Zhou 2020 argue that networks have almost no minimizer incoherence: after 50 epochs without
   regularization, most examples' losses are below 0.003.

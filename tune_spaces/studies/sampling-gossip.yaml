@@ -1,4 +1,6 @@
 title: Does reshuffling's advantage survive on sparse graphs?
+source: Neither
+protocol: ours
 summary: >-
   Neither paper has this experiment. Each worker samples its own shard by one of Ma & Zhou's
   schemes, on Zhu et al.'s graphs. Evaluations fall on the ends of epochs.

@@ -1,4 +1,6 @@
 title: Reshuffling, a fixed order and random draws
+source: Ma & Zhou 2020
+protocol: Ma & Zhou's text
 summary: >-
   Ma & Zhou 2020 compare the training loss of the three schemes. The runs of a seed share their
   start, and their first epoch, which is reshuffled and has a small rate.

@@ -1,4 +1,5 @@
 title: Topology, stability and generalization
+source: Zhu et al. 2022
 summary: >-
   Zhu et al. 2022 train on four graphs at two worker counts, and compare validation minus training
   loss. Twin runs add the stability that their theory is about.
