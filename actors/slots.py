@@ -45,7 +45,9 @@ class Slots:
 
     def write(self, reader: ActorHandle, payload: Any) -> Notice | None:
         """For a reader on this node. None if no slot takes the payload."""
-        are_arrays = isinstance(payload, list) and all(isinstance(a, np.ndarray) for a in payload)
+        are_arrays = isinstance(payload, list) and all(
+            isinstance(part, np.ndarray) and not part.dtype.hasobject for part in payload
+        )
         if not are_arrays or sys.platform != "linux":
             return None
         size = 2 ** (HEADER_BYTES + sum(a.nbytes + HEADER_BYTES for a in payload)).bit_length()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from benchmarks import models, plain_loop
 from benchmarks.timing import print_header, print_row, random_data, run_settings, spread
@@ -22,12 +23,28 @@ from dsgd.copies import SideCopies
 from dsgd.preparation import prepare
 from dsgd.training.trainer import Trainer
 
+
+class Sequences(nn.Module):
+    """Reads an image's rows through each kind of layer that sequence models have."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places, self.recurrent = nn.Embedding(32, 32), nn.GRU(32, 10, batch_first=True)
+        self.layer = nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0, batch_first=True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows = images.mean(1) + self.places(torch.arange(images.size(2), device=images.device))
+        return self.recurrent(self.layer(rows))[0][:, -1]
+
+
 FAST, PLAIN = {"gpu_fast_path": True}, {"fast_path": False}
 CHECKED: dict[str, dict[str, Any]] = {
     "MLP with dropout and Adam": {"model.args.dropout": 0.2, "optimizer": "adam"},
     "LeNet with twins": {"model": "lenet", "stability.twins": 2, "data.train_size": 48},
     "ResNet-18, augmented": {"model": "resnet18", "data.augment": ["crop", "flip"]},
     "VGG-11 with momentum": {"model": "vgg11", "optimizer.momentum": 0.9},
+    "attention and a GRU": {"model": Sequences},
+    "a loss of one's own": {"loss": nn.MultiMarginLoss},
 }
 
 

@@ -94,7 +94,22 @@ def along_rows():
     )
 
 
+class Padded(nn.Module):
+    """In evaluation, torch's fused encoder gives zeros at the padded places that this averages."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.out = nn.Conv2d(1, 8, (1, 8)), nn.Linear(8, 10)
+        self.body = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), 1)
+
+    def forward(self, x):
+        padding = torch.arange(x.size(2)) > 3 + (x.mean((1, 2)) > 0).sum(1, keepdim=True) / 2
+        rows = self.embed(x).flatten(2).transpose(1, 2)
+        return self.out(self.body(rows, src_key_padding_mask=padding).mean(1))
+
+
 ALL = [
+    Padded,
     Encoder,
     partial(Encoder, batch_first=False, norm_first=True, activation="gelu"),
     partial(Encoder, dropout=0.0),

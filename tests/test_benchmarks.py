@@ -45,7 +45,7 @@ def test_the_plain_pairs_differ_by_their_replaced_example_alone(npz):
 
 
 def test_the_gpu_command_checks_and_times_on_the_cpu_too(capsys):
-    checks = ["--checks", "MLP with dropout and Adam", "LeNet with twins"]
+    checks = ["--checks", "attention and a GRU", "LeNet with twins"]
     gpu.main(["--device=cpu", *checks, "--models=cnn", "--workers=2", "--steps=1", "--repeats=1"])
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines[:2]] == ["ok", "ok"]

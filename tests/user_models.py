@@ -255,3 +255,49 @@ def half_square(output, target, reduction):
 def batch_relative(output, target, reduction):
     """Each example's loss depends on the rest of its batch."""
     return F.cross_entropy(output - output.mean(0), target, reduction=reduction)
+
+
+class TwoHeads(_TwoLayers):
+    def __init__(self):
+        super().__init__()
+        self.side = nn.Linear(64, 10)
+
+    def forward(self, x):
+        features = self.body(x.flatten(1)).tanh()
+        return {"main": self.out(features), "side": self.side(features)}
+
+
+def by_the_batch(output, target, reduction):
+    """Reads one head, both or neither, and changes what it is given."""
+    main, choice = output.pop("main"), int(target.sum()) % 4
+    main /= 2
+    target[target == 0] = -100
+    losses = F.cross_entropy(main, target, reduction=reduction)
+    if choice == 1:
+        return losses + output["side"].square().mean(1)
+    return losses if choice else losses.detach()
+
+
+def viewing(output, target, reduction):
+    return F.cross_entropy(output.view(len(output), -1), target, reduction=reduction)
+
+
+class Masking(_Wrapped):
+    """`*=` also changes `x`, but only at a value that few batches have."""
+
+    def forward(self, x):
+        x = x.flatten(1) * 1
+        part = x[:, :6]
+        part *= part < 100
+        return self.out(x)
+
+
+class Sampling(nn.Module):
+    """Drops out in evaluation too, where the masks follow the order in memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.out = nn.Conv2d(1, 4, 5), nn.Linear(64, 10)
+
+    def forward(self, x):
+        return self.out(F.dropout(self.conv(x)).flatten(1))

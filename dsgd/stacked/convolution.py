@@ -58,7 +58,8 @@ def _matrix_form(geometry: Geometry, images: int, out: int, channels: int, threa
     if geometry.kernel in ((3, 3), (5, 5)) and geometry.stride == geometry.dilation == (1, 1):
         tiles = math.prod(winograd.tile_counts(geometry))
         halves = 2 * tiles * winograd.SIDE**2 <= pixels * math.prod(geometry.kernel)
-        if halves and tiles * each_pixel >= least:
+        is_wide = out * channels >= MIN_CHANNELS * (out + channels)  # tiles are moved in and out
+        if halves and is_wide and tiles * each_pixel >= least:
             return winograd.convolve
     subsamples = geometry.kernel == (1, 1) and geometry.stride != (1, 1)
     return taps.convolve if pixels <= MAX_TAPS_PIXELS or subsamples else None

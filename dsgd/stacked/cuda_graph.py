@@ -1,5 +1,6 @@
 """All of a step's passes as one CUDA graph, which the host launches in one call."""
 
+import logging
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -16,9 +17,10 @@ from dsgd.stacked.program import Program
 from dsgd.training.models import Models
 from dsgd.training.optimizer import Gradient
 
+log = logging.getLogger(__name__)
+
 STREAMS = 4
 STACK_VALUES = 2**28
-WARM_UP_PASSES = 2
 
 
 class GraphedGradients:
@@ -40,7 +42,7 @@ class GraphedGradients:
         self._losses = models.weights.new_zeros(workers)
         self._batch: Any = None
         self._graph: torch.cuda.CUDAGraph | None = None
-        # A user's loss may wait for the GPU, which a graph cannot record.
+        # A user's loss is Python that must run at each step.
         self._captures = models.weights.is_cuda and problem.objective.is_built_in
 
     def compute(self, indices: np.ndarray, seeds: Sequence[int]) -> Tensor:
@@ -63,16 +65,26 @@ class GraphedGradients:
         batch = tree_map(lambda own: own[one.rows].flatten(0, 1), self._batch)
         self._losses[one.rows] = one(*batch)
 
-    def _capture(self) -> torch.cuda.CUDAGraph:
+    def _capture(self) -> torch.cuda.CUDAGraph | None:
+        """None if a pass waits for the GPU, which a graph cannot record."""
         streams = [torch.cuda.Stream() for _ in self._passes[:STREAMS]]
         kept = {name: rows.clone() for name, rows in self._buffers.items()}
-        for _ in range(WARM_UP_PASSES):  # libraries set themselves up, which cannot be recorded
+        self._run_on(streams)  # libraries set themselves up, which cannot be recorded
+        mode = torch.cuda.get_sync_debug_mode()
+        try:
+            torch.cuda.set_sync_debug_mode("error")
             self._run_on(streams)
-        for name, rows in kept.items():
-            self._buffers[name].copy_(rows)
+        except RuntimeError as error:
+            log.debug("Using no CUDA graph: %s", error)
+            return None
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+            torch.cuda.synchronize()
+            for name, rows in kept.items():
+                self._buffers[name].copy_(rows)
         graph = torch.cuda.CUDAGraph()
-        for one in self._passes:
-            for generator in one.stack.generators:
+        if torch.__version__ < "2.14":  # later versions find the generators themselves
+            for generator in (own for one in self._passes for own in one.stack.generators):
                 graph.register_generator_state(generator)
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             self._run_on(streams)

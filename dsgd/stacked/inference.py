@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -10,10 +11,22 @@ from dsgd.products import suits_one_dnn, times_transposed
 from dsgd.stacked.convolution import conv2d
 
 
+def suits(module: nn.Module) -> bool:
+    """Any mode would turn off torch's fused attention, which treats padding in its own way."""
+    return not any(isinstance(layer, nn.MultiheadAttention) for layer in module.modules())
+
+
 class FastInference(TorchFunctionMode):
-    """It knows the calls that `nn.Linear` and `nn.Conv2d` make."""
+    """It knows the calls that `nn.Linear` and `nn.Conv2d` make.
+
+    Their results are channels-last, so it also lets `view` copy where it would fail.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.view:
+            shape = (*args[1:], *(kwargs or {}).values())
+            if not isinstance(shape[0], torch.dtype):
+                return args[0].reshape(*shape)
         if func is functional.linear and len(args) == 3 and not torch.is_grad_enabled():
             x, weight, bias = args
             if x.ndim > 1 and weight.ndim == 2 and suits_one_dnn(x.flatten(0, -2), weight):

@@ -6,6 +6,7 @@ pooling are the ordinary ones.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,10 @@ def on_channels(function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs
     if merged.ndim == 4:
         # Unlike `contiguous`, this marks a one-channel batch too, so that its output follows.
         merged = merged.to(memory_format=torch.channels_last)
-    return function(merged, *args, **kwargs).unflatten(1, (len(x), -1)).transpose(0, 1)
+    result = function(merged, *args, **kwargs)
+    if result.ndim == 4 and result.requires_grad:  # a gradient in another order is far slower
+        result.register_hook(partial(Tensor.contiguous, memory_format=torch.channels_last))
+    return result.unflatten(1, (len(x), -1)).transpose(0, 1)
 
 
 def by_worker(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -64,14 +68,18 @@ def _batch_norm(layer: nn.BatchNorm2d, x: Tensor, flat: Any, from_batch: bool) -
 
 
 def dropout(
-    x: Tensor, p: float, generators: Sequence[torch.Generator], strides: Sequence[int] | None = None
+    x: Tensor,
+    p: float,
+    generators: Sequence[torch.Generator],
+    strides: Sequence[int] | None = None,
+    inplace: bool = False,
 ) -> Tensor:
     """Draws the masks that each worker's own `F.dropout` would, on a tensor of these strides."""
     shape = x.shape[1:]
     strides = strides or torch.empty(shape, device="meta").stride()
     masks = x.new_empty_strided(x.shape, (shape.numel(), *strides))
     for mask, generator in zip(masks, generators, strict=True):
-        if x.is_cuda:
+        if x.is_cuda and not inplace:
             mask.copy_(torch._fused_dropout(mask.fill_(1), 1 - p, generator)[0])
         else:
             mask.bernoulli_(1 - p, generator=generator).div_(1 - p)

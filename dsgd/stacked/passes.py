@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from dsgd.data.batches import each_tensor
 from dsgd.data.items import Tree
@@ -41,8 +44,10 @@ class Pass:
         out = models.layout.views(gradient.rows[rows])
         self.stack = program.stack(self._count, leaves | models.buffers_of(rows), out)
         self._out = list(out.values())
-        self._unused = [view for name, view in out.items() if name not in program.used]
-        gradient.used[rows] = torch.tensor([name in program.used for name in out])
+        self._used = gradient.used[rows]
+        self._read = np.ones((self._count, len(program.reaches)), bool)
+        """Which outputs each worker's latest loss has read."""
+        self._note_use()
 
     def seed(self, seeds: Sequence[int]) -> None:
         """From those of the whole cohort."""
@@ -54,10 +59,13 @@ class Pass:
         """From the workers' batches, one after another, to their losses."""
         outputs = self._program(self.stack, each_tensor(self._split, inputs))
         losses = self._losses(outputs, targets).view(self._count, -1).mean(1)
-        gradients = torch.autograd.grad(losses.sum(), self._leaves, allow_unused=True)
-        for out, values in zip(self._out, gradients, strict=True):
-            if values is not None:  # otherwise it went straight to its sink
-                out.copy_(values)
+        if losses.requires_grad:
+            gradients = torch.autograd.grad(losses.sum(), self._leaves, allow_unused=True)
+            for out, values in zip(self._out, gradients, strict=True):
+                if values is not None:  # otherwise it is unused, or went straight to its sink
+                    out.copy_(values)
+        if not self._objective.is_built_in:
+            self._note_use()
         for out in self._unused:
             out.zero_()
         return losses.detach()
@@ -69,7 +77,24 @@ class Pass:
         if self._objective.is_built_in:
             return self._objective.example_losses(outputs.flatten(0, 1), targets)
         # A user's loss may compare the examples of a batch, so it sees one worker's at a time.
-        pairs = outputs, each_tensor(self._split, targets)
+        targets, self._read[:] = each_tensor(self._split, targets), False
         with USERS_CODE:
-            own = (tree_map(lambda x, k=k: x[k].contiguous(), pairs) for k in range(self._count))
-            return torch.stack([self._objective.example_losses(*pair) for pair in own])
+            return torch.stack([self._own_losses(k, outputs, targets) for k in range(self._count)])
+
+    def _own_losses(self, worker: int, outputs: Tree, targets: Tree) -> Tensor:
+        """The loss gets copies, which it may change."""
+        pair = tree_map(
+            lambda own: own[worker].clone(memory_format=torch.contiguous_format), (outputs, targets)
+        )
+        for index, output in enumerate(tree_leaves(pair[0])):
+            if output.requires_grad:
+                output.register_hook(partial(self._note_read, worker, index))
+        return self._objective.example_losses(*pair)
+
+    def _note_read(self, worker: int, output: int, _: Tensor) -> None:
+        self._read[worker, output] = True
+
+    def _note_use(self) -> None:
+        used = self._read @ self._program.reaches
+        self._used.copy_(torch.from_numpy(used))
+        self._unused = list(compress(self._out, ~used.any(0)))

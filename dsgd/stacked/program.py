@@ -1,41 +1,42 @@
 """From a traced module to a program that runs a stack of workers at once."""
 
 import logging
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from operator import attrgetter, itemgetter
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_map, tree_map_only, tree_structure
 
 from dsgd import randomness
 from dsgd.data.items import Tree
-from dsgd.models.attributes import contents
+from dsgd.models.network import Network
 from dsgd.problem import CPU, Problem
+from dsgd.stacked.guards import check_evaluation, check_loss, check_training
 from dsgd.stacked.rules import pool_before_relu, stacked_form
 from dsgd.stacked.stack import Operation, Stack, Unsupported
 from dsgd.stacked.tracing import trace
 
 log = logging.getLogger(__name__)
 
-CHECKED_EXAMPLES = 6
-
 
 @dataclass(frozen=True)
 class Program:
     module: nn.Module
     inputs: list[fx.Node]
-    output: fx.Node
+    outputs: list[fx.Node]
+    structure: TreeSpec
+    """Of the module's output."""
     operations: dict[fx.Node, Operation]
     constants: dict[fx.Node, Any]
     """Sizes and other non-tensors. Batches are always full, so these never change."""
-    used: set[str]
-    """The trainable parameters that reach the output."""
+    reaches: np.ndarray
+    """[outputs, trainable parameters]: which depends on which."""
     sole_users: dict[nn.Module, str]
     """Layers that are called once and share their weight with no other, with its name."""
     values_per_worker: int
@@ -70,7 +71,7 @@ class Program:
         for node, operation in self.operations.items():
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             values[node] = operation(stack, *args, **kwargs)
-        return fx.map_arg(self.output.args, values.__getitem__)[0]
+        return self.structure.unflatten(tree_leaves([values[node] for node in self.outputs]))
 
 
 def compile_program(problem: Problem, device: torch.device) -> Program | None:
@@ -89,21 +90,23 @@ def compile_program(problem: Problem, device: torch.device) -> Program | None:
                 inputs, targets = problem.trial_batch()
                 graph = trace(network, inputs)
                 pool_before_relu(network.module, graph)
-                program = _specialize(network.module, graph, inputs, device)
+                program = _specialize(network, graph, inputs, device)
                 outputs = tree_map_only(Tensor, Tensor.detach, network(inputs))
-                _check_loss(problem, outputs, targets)
-            _check_against_module(graph, problem)
+                check_loss(problem, outputs, targets)
+            check_training(problem, partial(_specialize, network, graph, device=CPU))
+            check_evaluation(problem)
     except Exception as error:  # tracing runs the user's code on stand-ins, and may raise anything
         log.debug("Using the plain path: %s: %s", type(error).__name__, error)
         return None
     return program
 
 
-def _specialize(module: nn.Module, graph: fx.Graph, inputs: Tree, device: torch.device) -> Program:
+def _specialize(network: Network, graph: fx.Graph, inputs: Tree, device: torch.device) -> Program:
     """The program for batches of this shape."""
-    *nodes, last = graph.nodes
+    module, (*nodes, last) = network.module, graph.nodes
     interpreter = _Interpreter(module, garbage_collect_values=False, graph=graph)
     outputs = tree_leaves(interpreter.run(*map(Tensor.clone, tree_leaves(inputs))))
+    structure = tree_structure(network(tree_map(Tensor.clone, inputs)))  # fx's own is immutable
     values, firsts = interpreter.env, graph.find_nodes(op="placeholder")
     operations, constants = {}, {}
     for node in nodes[len(firsts) :]:
@@ -115,12 +118,18 @@ def _specialize(module: nn.Module, graph: fx.Graph, inputs: Tree, device: torch.
             raise Unsupported(node.name)
     touched = [*module.parameters(), *_tensors([values[node] for node in nodes])]
     size = sum(tensor.numel() for tensor in touched)
-    trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
-    total = torch.stack([output.sum() for output in outputs]).sum()
-    gradients = torch.autograd.grad(total, list(trainable.values()), allow_unused=True)
-    used = {name for name, found in zip(trainable, gradients, strict=True) if found is not None}
-    sole_users = _sole_users(module, graph)
-    return Program(module, firsts, last, operations, constants, used, sole_users, size)
+    reaches = np.array([_reached(own, list(network.trainable.values())) for own in outputs])
+    ends, sole_users = tree_leaves(last.args), _sole_users(module, graph)
+    return Program(
+        module, firsts, ends, structure, operations, constants, reaches, sole_users, size
+    )
+
+
+def _reached(output: Tensor, parameters: list[nn.Parameter]) -> list[bool]:
+    if not output.requires_grad:
+        return [False] * len(parameters)
+    gradients = torch.autograd.grad(output.sum(), parameters, retain_graph=True, allow_unused=True)
+    return [gradient is not None for gradient in gradients]
 
 
 class _Interpreter(fx.Interpreter):
@@ -148,55 +157,3 @@ def _is_about_shapes(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
         return node.op != "get_attr"
     asked = node.args[1] if node.target is getattr else node.target
     return asked in ("size", "dim", "shape", "ndim", "dtype", "device")
-
-
-def _check_loss(problem: Problem, outputs: Tree, targets: Tree) -> None:
-    objective = problem.objective
-    draws, held = randomness.globals_fingerprint(), contents(objective.loss)
-    if objective.example_losses(outputs, targets).requires_grad:
-        raise Unsupported("a loss that reads the model's parameters")
-    if randomness.globals_fingerprint() != draws:
-        raise Unsupported("a loss that draws random numbers")
-    if contents(objective.loss) != held:
-        raise Unsupported("a loss that changes its attributes")
-
-
-def _check_against_module(graph: fx.Graph, problem: Problem) -> None:
-    """A last guard, for what a trace cannot see, such as `+=` on an alias or a custom backward.
-
-    On a few examples, the program must give the module's own outputs and gradients. In float64
-    a fault cannot pass for rounding, nor rounding for a fault.
-    """
-    network, inputs = problem.network, problem.trial_batch(CHECKED_EXAMPLES)[0]
-    inputs = tree_map(lambda own: own.double() if own.is_floating_point() else own, inputs)
-    with network.stand_ins(noise=0.1, dtype=torch.float64), _strictly_in_float64():
-        parameters = list(network.trainable.values())
-        program = _specialize(network.module, graph, inputs, CPU)
-        named = [*network.trainable.items(), *network.module.named_buffers()]
-        stack = program.stack(1, {name: tensor[None] for name, tensor in named}, {})
-        stack.generators[0].manual_seed(0)
-        torch.default_generator.manual_seed(0)
-        results = []
-        for run in (lambda x: program(stack, tree_map(itemgetter(None), x)), network):
-            outputs = tree_leaves(run(tree_map(Tensor.clone, inputs)))
-            output = torch.cat([own.flatten() for own in outputs])
-            total = output @ torch.arange(1, len(output) + 1).sin()
-            results.append(
-                [output, *torch.autograd.grad(total, parameters, materialize_grads=True)]
-            )
-        error = sum((a - b).norm() for a, b in zip(*results, strict=True))
-        if not error <= 1e-7 * sum(tensor.norm() for tensor in results[1]):
-            raise Unsupported("its traced form gives other outputs or gradients")
-
-
-@contextmanager
-def _strictly_in_float64() -> Iterator[None]:
-    """Also for tensors that `forward` makes. `vmap` warns where it has only a slow loop."""
-    default = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "There is a performance drop")
-            yield
-    finally:
-        torch.set_default_dtype(default)

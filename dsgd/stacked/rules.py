@@ -3,6 +3,7 @@
 import operator
 from copy import copy
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from dsgd.stacked import attention, kinds, layers
 from dsgd.stacked.convolution import conv2d
 from dsgd.stacked.linear import linear
 from dsgd.stacked.stack import Operation, Stack, Unsupported
+from dsgd.stacked.tracing import IN_PLACE
 
 
 def kind_of(module: nn.Module, node: fx.Node) -> Any:
@@ -41,11 +43,11 @@ def stacked_form(
     if kind in (operator.getitem, getattr) and not isinstance(first, Tensor):
         return lambda _, parts, which: kind(parts, which)
 
-    call = _out_of_place(module, node)
+    call = _out_of_place(module, node, values)
     if kind in kinds.ELEMENTWISE and all(tensor.ndim == output.ndim > 0 for tensor in inputs):
         return lambda _, *args, **kwargs: call(*args, **kwargs)
     takes_one = len(inputs) == 1 and node.args and isinstance(node.args[0], fx.Node)
-    if takes_one and (operation := _of_one_tensor(node, kind, call, inputs[0], output)):
+    if takes_one and (operation := _of_one_tensor(node, kind, call, inputs[0], output, module)):
         return operation
     if kind in kinds.MAPPED:
         return lambda _, *args, **kwargs: _mapped(call, args, kwargs)
@@ -62,7 +64,9 @@ def stacked_form(
     raise Unsupported(node.name)
 
 
-def _of_one_tensor(node: fx.Node, kind: Any, call: Any, x: Tensor, output: Any) -> Operation | None:
+def _of_one_tensor(
+    node: fx.Node, kind: Any, call: Any, x: Tensor, output: Any, module: nn.Module
+) -> Operation | None:
     if kind in kinds.RESHAPING and output.dtype == x.dtype:
         shape = output.shape
         return lambda _, x, *args, **kwargs: x.reshape(len(x), *shape)
@@ -76,28 +80,47 @@ def _of_one_tensor(node: fx.Node, kind: Any, call: Any, x: Tensor, output: Any) 
     if kind in (nn.BatchNorm1d, nn.BatchNorm2d) and call.momentum is not None:
         return lambda stack, x: layers.batch_norm(call, x, stack.tensors[call])
     if kind is nn.Dropout:
-        return _dropout(x, call.p, call.training)
+        return _dropout(x, call.p, call.training, module.get_submodule(str(node.target)).inplace)
     if kind is functional.dropout:
         return _dropout(x, *node.args[1:], **node.kwargs)
     return None
 
 
-def _out_of_place(module: nn.Module, node: fx.Node) -> Any:
+def _out_of_place(module: nn.Module, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     """What the node calls. Stacked tensors are views, which autograd copies if they change."""
     call: Any = node.target
     if node.op == "call_module":
         call = module.get_submodule(call)
     elif node.op == "call_method":
         call = getattr(Tensor, call, None)
-    if not (getattr(call, "inplace", False) or node.kwargs.get("inplace")):
-        return call
-    if len(node.all_input_nodes[0].users) > 1:
+    is_flagged = getattr(call, "inplace", False) or node.kwargs.get("inplace")
+    if (is_flagged or node.meta.get(IN_PLACE)) and _write_would_show(node, values):
         raise Unsupported(f"{node.name} changes a tensor that is read elsewhere")
+    if not is_flagged:
+        return call
     if not isinstance(call, nn.Module):
         return lambda *args, **kwargs: call(*args, **kwargs | {"inplace": False})
     layer = copy(call)
     vars(layer)["inplace"] = False
     return layer
+
+
+def _write_would_show(node: fx.Node, values: dict[fx.Node, Any]) -> bool:
+    """Whether the memory of its first input is the module's, or is read later by another name."""
+
+    def memory(own: fx.Node) -> set[int]:
+        tensors = (leaf for leaf in tree_leaves(values.get(own)) if isinstance(leaf, Tensor))
+        return {tensor.untyped_storage().data_ptr() for tensor in tensors}
+
+    written, earlier = (
+        memory(node.all_input_nodes[0]),
+        set(takewhile(partial(operator.is_not, node), node.graph.nodes)),
+    )
+    return any(
+        alias.op == "get_attr" or any(map(memory, alias.users.keys() - earlier - {node}))
+        for alias in earlier
+        if memory(alias) & written
+    )
 
 
 def _mapped(call: Any, args: Any, kwargs: Any) -> Any:
@@ -120,7 +143,9 @@ def _dropout(x: Tensor, p: Any = 0.5, training: Any = True, inplace: Any = False
     if p == 0 or not training:
         return lambda _, x, *args, **kwargs: x
     strides = torch.empty_like(x).stride()
-    return lambda stack, x, *args, **kwargs: layers.dropout(x, p, stack.generators, strides)
+    return lambda stack, x, *args, **kwargs: layers.dropout(
+        x, p, stack.generators, strides, inplace
+    )
 
 
 def pool_before_relu(module: nn.Module, graph: fx.Graph) -> None:

@@ -1,5 +1,6 @@
 """Recording a module's forward pass, if one recording can stand for every pass."""
 
+import operator
 from typing import Any
 
 import torch
@@ -13,6 +14,9 @@ from dsgd.models.attributes import contents, preserved_attributes
 from dsgd.models.network import Network, has_hooks
 from dsgd.stacked.stack import Unsupported
 from dsgd.stacked.transformers import TRACEABLE
+
+IN_PLACE = "in_place"
+"""Marks a node that stands for an augmented assignment."""
 
 
 def trace(network: Network, inputs: Tree) -> fx.Graph:
@@ -40,12 +44,33 @@ def trace(network: Network, inputs: Tree) -> fx.Graph:
     return graph
 
 
+def _in_place(operation: Any) -> Any:
+    def recorded(self: fx.Proxy, other: Any) -> fx.Proxy:
+        result = operation(self, other)
+        result.node.meta[IN_PLACE] = True
+        return result
+
+    return recorded
+
+
+class _Proxy(fx.Proxy):
+    """fx would record `+=` as a plain `+`."""
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ipow__ = _in_place(operator.pow)
+
+
 class _Tracer(fx.Tracer):
     proxy_buffer_attributes = True
 
     def __init__(self, network: Network, inputs: TreeSpec) -> None:
         super().__init__()
         self._network, self._inputs = network, inputs
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
 
     def create_args_for_root(self, *_: Any, **__: Any) -> tuple[Any, list[Any]]:
         names = (f"input_{k}" for k in range(self._inputs.num_leaves))

@@ -52,12 +52,12 @@ def check_measurable(problem: Problem) -> None:
 
 def _try_second_derivatives(problem: Problem) -> None:
     parameters = list(problem.network.trainable.values())
-    with blamed_on("eval.incoherence", "the model's second derivatives"), _twice_differentiable():
-        with problem.rehearsal():
-            inputs, targets = problem.trial_batch()
-            loss = problem.objective.example_losses(problem.network(inputs), targets).mean()
-            parts = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
-            _hessian_times(parts, parameters, map(torch.ones_like, parameters))
+    blamed = blamed_on("eval.incoherence", "the model's second derivatives")
+    with blamed, _twice_differentiable(), problem.rehearsal():
+        inputs, targets = problem.trial_batch()
+        loss = problem.objective.example_losses(problem.network(inputs), targets).mean()
+        parts = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
+        _hessian_times(parts, parameters, map(torch.ones_like, parameters))
 
 
 @contextmanager
@@ -165,7 +165,7 @@ class NetworkProxies:
         (seed,) = randomness.seeds(problem.experiment.seed, randomness.Purpose.EVALUATION, piece)
         randomness.seed_globals(seed, row.device)  # each loss keeps one dropout mask
         inputs, targets = self._batches.take(self._pieces[piece])
-        with models.layout.forgiving_views():
+        with models.kernels:
             loss = problem.objective.example_losses(models.network(inputs), targets).mean()
         parameters = list(models.parameters.values())
         parts = torch.autograd.grad(

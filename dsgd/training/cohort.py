@@ -37,7 +37,7 @@ class Cohort:
 
         program = compile_program(problem, device)
         self.is_stacked = program is not None
-        self.models = Models(problem.network, len(workers), device, by_taps=self.is_stacked)
+        self.models = Models(problem.network, len(workers), device, self.is_stacked)
         self.starts_alike = not problem.starts
         views = self.models.layout.views(self.weights)
         for name, starts in problem.starts.items():

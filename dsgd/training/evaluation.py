@@ -15,7 +15,6 @@ from dsgd.data.partition import partition
 from dsgd.lookup import blamed_on
 from dsgd.problem import Problem, evaluation_order
 from dsgd.randomness import Purpose
-from dsgd.stacked.inference import FastInference
 from dsgd.training.cohort import Cohort
 from dsgd.training.consensus import mean_distance_sq
 from dsgd.training.consensus_model import bind_consensus
@@ -33,7 +32,6 @@ class Evaluator:
 
     def __init__(self, problem: Problem, cohort: Cohort, exchange: Exchange) -> None:
         models = cohort.models
-        self._kernels = FastInference() if cohort.is_stacked else nullcontext()
         self._problem, self._models, self._exchange = problem, models, exchange
         self._device = models.weights.device
         experiment = problem.experiment
@@ -173,8 +171,9 @@ class Evaluator:
         (seed,) = randomness.seeds(problem.experiment.seed, Purpose.EVALUATION, number)
         randomness.seed_globals(seed, self._device)  # some models sample in eval mode
         with problem.autocast(self._device) if autocast else nullcontext():
-            with self._models.layout.forgiving_views(), self._kernels:
+            with self._models.kernels:
                 outputs = self._models.network(inputs)
+            outputs = tree_map_only(Tensor, Tensor.contiguous, outputs)
             return outputs, targets, problem.objective.example_losses(outputs, targets)
 
 

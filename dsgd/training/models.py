@@ -1,19 +1,27 @@
 """The models of a cohort's workers: one row of a matrix each, and one module that visits them."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
 from dsgd.errors import InputError
 from dsgd.models.network import Network
+from dsgd.stacked import inference
 from dsgd.training.rows import RowLayout
 
 
 class Models:
-    def __init__(self, network: Network, count: int, device: torch.device, by_taps: bool) -> None:
+    def __init__(
+        self, network: Network, count: int, device: torch.device, is_stacked: bool
+    ) -> None:
         self.network = network
         network.module.to(device)
         self.parameters = network.trainable
+        by_taps = is_stacked and inference.suits(network.module)
         self.layout = RowLayout(self.parameters, by_taps)
+        self.kernels = inference.FastInference() if by_taps else nullcontext()
+        """For running the module as it is on such rows."""
         start = self.layout.pack(self.parameters, like=next(iter(self.parameters.values())).data)
         self.weights = start.repeat(count, 1)
         """[workers, weights]. Frozen parameters stay in the module, once."""

@@ -1,13 +1,10 @@
 """Where each parameter lies in a worker's row."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 BLOCK_ELEMENTS = 2**18
 """Passes over a whole cohort go in blocks of about this size, which stay in the CPU's cache."""
@@ -24,16 +21,6 @@ def column_blocks(rows: Tensor, on_cpu: int = BLOCK_ELEMENTS) -> Iterator[slice]
 def column_sums(rows: Tensor) -> Tensor:
     """In float64, without a float64 copy of the matrix."""
     return torch.cat([rows[:, block].sum(0, dtype=torch.float64) for block in column_blocks(rows)])
-
-
-class _ViewAsReshape(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.view:
-            shape = (*args[1:], *kwargs.values())
-            if not isinstance(shape[0], torch.dtype):
-                return args[0].reshape(*shape)
-        return func(*args, **kwargs)
 
 
 class RowLayout:
@@ -68,10 +55,6 @@ class RowLayout:
         columns = torch.arange(self.width)
         order = torch.cat([view.flatten() for view in self.views(columns).values()])
         return None if order.equal(columns) else order
-
-    def forgiving_views(self) -> AbstractContextManager[Any]:
-        """For running a module on these weights, whose activations might fail its `view`."""
-        return _ViewAsReshape() if self._by_taps else nullcontext()
 
     def _view(self, flat: Tensor, name: str) -> Tensor:
         shape, leading = self._shapes[name], flat.shape[:-1]

@@ -62,7 +62,7 @@ def test_convolutions_as_products_equal_the_plain_path(frozen, stack_values, mon
         counted = lambda *a, form=form, f=form.convolve: calls.update([form]) or f(*a)  # noqa: E731
         monkeypatch.setattr(form, "convolve", counted)
     monkeypatch.setattr(convolution, "_matrix_form", convolution._matrix_form.__wrapped__)
-    monkeypatch.setattr(convolution, "MIN_CHANNELS", 1)
+    monkeypatch.setattr(convolution, "MIN_CHANNELS", 0)
     monkeypatch.setattr(products, "ONE_DNN_MIN_PRODUCT", 1)
     monkeypatch.setattr(gradients, "STACK_VALUES", stack_values)
     assert_paths_agree({"model": build, "steps": 3})
@@ -154,7 +154,9 @@ def test_the_passes_that_a_cuda_graph_records_give_the_same_run(monkeypatch):
 
 
 @pytest.mark.parametrize("optimizer", [{"momentum": 0.9, "clip_norm": 1}, {"name": "adamw"}])
-@pytest.mark.parametrize("model", [user_models.normed, user_models.Odd, sequence_models.Causal])
+@pytest.mark.parametrize(
+    "model", [user_models.normed, user_models.Functional, sequence_models.Causal]
+)
 def test_a_step_on_another_device_reads_no_value_back(model, optimizer):
     """A `meta` tensor has no values, so reading one raises, as does mixing it with the CPU's."""
     settings = {"model": model, "optimizer": optimizer, "data.augment": ["crop", "flip"]}
@@ -164,6 +166,17 @@ def test_a_step_on_another_device_reads_no_value_back(model, optimizer):
         trainer.replicas.step()
     assert trainer.cohort.is_stacked
     assert trainer.cohort.loss.is_meta
+
+
+@pytest.mark.parametrize("stack_values", [1, 2**24])
+def test_outputs_that_a_loss_skips_get_no_step(stack_values, monkeypatch):
+    monkeypatch.setattr(gradients, "STACK_VALUES", stack_values)
+    parts = {"model": user_models.TwoHeads, "loss": user_models.by_the_batch}
+    assert_paths_agree(parts, {"optimizer": {"momentum": 0.9, "weight_decay": 0.1}})
+
+
+def test_a_loss_may_view_the_output_of_a_convolution():
+    assert_paths_agree({"model": lambda: nn.Conv2d(1, 3, 7), "loss": user_models.viewing})
 
 
 def test_a_users_loss_sees_one_workers_batch_at_a_time():
@@ -183,6 +196,8 @@ def test_a_users_loss_sees_one_workers_batch_at_a_time():
         {"model": user_models.Clamping},
         {"model": user_models.Accumulating},
         {"model": user_models.hooked},
+        {"model": user_models.Masking},
+        {"model": user_models.Sampling},
         {"model": sequence_models.Remembering},
         {"model": sequence_models.Selecting},
         {"model": partial(sequence_models.Recurrent, nn.LSTM, num_layers=2, dropout=0.5)},
