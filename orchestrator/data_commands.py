@@ -123,7 +123,7 @@ def _fetch(name: str, root: Path) -> Path | None:
         return Path(HF_HUB_CACHE)
     if name not in DOWNLOADS:
         return None
-    lookup.resolve("data", name)(root)
+    lookup.call("data", lookup.resolve("data", name), {}, root=root)
     return root
 
 

@@ -69,7 +69,9 @@ def _score(name: str, value: float) -> str:
 
 def _network_facts(metrics: Mapping[str, float]) -> dict[str, str]:
     total, compute = metrics["network/seconds"], metrics["network/compute_seconds"]
-    facts = {"on network.*": f"about {duration(total)}, {duration(compute)} of it computing"}
+    facts = {
+        "on the stated network": f"about {duration(total)}, {duration(compute)} of it computing"
+    }
     if (reached := metrics.get("network/seconds_to_target")) is not None:
         facts["network.target"] = "not reached" if math.isnan(reached) else duration(reached)
     return facts

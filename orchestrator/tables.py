@@ -60,7 +60,8 @@ def shortest(path: Path) -> str:
 def command(*words: str, results: Path) -> str:
     """One that works when pasted, also if the virtual environment is not active."""
     script = Path(sys.executable).with_name("dsgd")
-    program = shortest(script) if script.exists() and not shutil.which("dsgd") else "dsgd"
+    is_on_path = Path(shutil.which("dsgd") or "").resolve() == script.resolve()
+    program = shortest(script) if script.exists() and not is_on_path else "dsgd"
     elsewhere = ["--results", shortest(results)] * (results != Path("results").resolve())
     return shlex.join([program, *words, *elsewhere])
 

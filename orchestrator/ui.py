@@ -20,9 +20,8 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 from dsgd import InputError
-from orchestrator import store
+from orchestrator import store, tables
 from orchestrator.redaction import redacted
-from orchestrator.tables import print_facts
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +66,7 @@ def show(
             pages = latest_pages(servers["MLflow"].address)
         pages["TensorBoard"] = f"{servers['TensorBoard'].address}/?smoothing=0"
         known = dashboard_address(results)
-        print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
+        tables.print_facts(pages | {"Ray dashboard": known or "none; a sweep starts one"})
         log.info("The Ray dashboard's token comes from: ray get-auth-token. Ctrl-C stops this.")
         for page in [pages["TensorBoard"], pages.get("Best trials", pages["MLflow"])] * browser:
             webbrowser.open(page)
@@ -76,7 +75,7 @@ def show(
             for server in servers.values():
                 server.check()
             if (address := dashboard_address(results)) and address != known:
-                print_facts({"Ray dashboard": address})
+                tables.print_facts({"Ray dashboard": address})
             known = address
 
 
@@ -87,7 +86,8 @@ def serving(
     """Yields the servers by name once they answer. MLflow is left out if it has its own."""
     database, uri = store.database(results), store.tracking_uri(results)
     if not (database or results).exists():
-        raise InputError(f"--results: {results} holds no runs. Train one with: dsgd run")
+        train = tables.command("run", results=results)
+        raise InputError(f"--results: {results} holds no runs. Train one with: {train}")
     log.info("Starting the UIs ...")
     with ExitStack() as stack:
         servers = []

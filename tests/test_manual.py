@@ -148,5 +148,6 @@ def test_a_file_and_a_line_add_a_built_in(monkeypatch):
     (outside,), (built_in, study) = commands(text), commands(text, "console")
     run([*outside, "--local"])
     run([*built_in, "name=new"])
+    run(["dsgd", "download", "wine"])
     assert summary("new")["metrics"]["train/accuracy"] > 0.95
     assert re.search(r"^reproduced +One changing peer", run(study), re.MULTILINE)

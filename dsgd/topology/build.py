@@ -24,7 +24,7 @@ def build_topology(experiment: Experiment, any_size: bool = False) -> Topology:
     name = lookup.describe(settings.name)
     function = _function(settings.name, name, experiment.seed)
     given = function(settings.args, workers=workers, seed=experiment.seed)
-    if name in BUILT_IN["topology"] and settings.weights == "auto":
+    if name in BUILT_IN["topology"] and settings.weights == "auto" and isinstance(given, Topology):
         return given
     topology = topology_of(given, settings.weights, name)
     if (size := topology.workers) != workers and not any_size:

@@ -78,6 +78,8 @@ def front(series: Sequence[Series], known: Mapping[str, Look]) -> Iterator[Chart
         best, is_named = part[part["on_front"]], part[SERIES].isin(named)
         ends = [*best["x"], part["x"].max()], [*best["mean"], best["mean"].min()]
         axes.step(*ends, where="post", **GUIDE)
+        if not frame.log_x:  # or else equal budgets would look far apart
+            axes.update_datalim([(0, best["mean"].min())])
         axes.plot(part["x"][~is_named], part["mean"][~is_named], **rest)
         for name, own in split(part[is_named], SERIES):
             draw_bars(axes, own["x"], own["mean"], own["ci95_low"], own["ci95_high"], hues[name])
