@@ -18,7 +18,7 @@ from dsgd.training.optimizer import Gradient
 
 STACK_VALUES = 2**22
 """A stack holds as many workers as keep its pass within about this many values a thread."""
-LANE_FLOPS = 1e8
+LANE_FLOPS = 3e8
 """A worker's pass with less work has operations so short that lanes would queue for Python."""
 MAX_LANES = 4
 """A tenth or more of a pass is Python, for which lanes take turns."""
