@@ -22,6 +22,8 @@ from dsgd.randomness import Purpose
 Seeds = NDArray[np.uint64]
 CHUNK_BYTES, CHUNK_ITEMS = 2**25, 1024
 """A pass over a whole Dataset holds this much of it at a time."""
+DRAW_CHECKS = 5
+"""A Dataset's own draw recurs at each reading. One by another thread, such as Tune's, does not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +97,13 @@ class Reader:
 
     def undrawn(self, indices: Indices) -> list[Any] | None:
         """The items, read at one go. None if that drew a random number."""
-        with randomness.seeded(0, Purpose.AUGMENTATION):
-            before = randomness.globals_fingerprint()
-            items = self._fetch(indices.tolist())
-            return items if randomness.globals_fingerprint() == before else None
+        for _ in range(DRAW_CHECKS):
+            with randomness.seeded(0, Purpose.AUGMENTATION):
+                before = randomness.globals_fingerprint()
+                items = self._fetch(indices.tolist())
+                if randomness.globals_fingerprint() == before:
+                    return items
+        return None
 
     def batch(
         self, items: list[Any], indices: Indices, seeds: Seeds, training: bool = False

@@ -1,6 +1,8 @@
 """The forms that users' Datasets and collate functions take."""
 
+import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -240,3 +242,19 @@ def test_example_losses_are_refused_with_a_collate_that_sorts():
     data = {"name": both(TensorDataset(X, torch.arange(400) == 123)), "collate": by_first_feature}
     with pytest.raises(InputError, match="cannot be traced"):
         problem_of({"data": data, "eval.example_losses": True})
+
+
+@pytest.mark.parametrize("disturbed_read", [0, 200])
+def test_a_draw_by_another_thread_does_not_make_a_dataset_random(disturbed_read):
+    """In a sweep, data is read while Tune's thread draws. A resume would then find other data."""
+    reads = itertools.count()
+
+    class Disturbed(list):
+        def __getitem__(self, index):
+            if next(reads) == disturbed_read:
+                with ThreadPoolExecutor(1) as other:
+                    other.submit(random.random)
+            return super().__getitem__(index)
+
+    items = Disturbed((torch.full((3,), float(k)), k % 2) for k in range(300))
+    assert not problem_of({"data": lambda: items}).splits["train"].is_lazy
