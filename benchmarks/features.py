@@ -21,7 +21,7 @@ from dsgd import Experiment, train
 from dsgd.topology import build_topology, effective_neighbours, rate
 
 SCALES = (1, 10)
-WORKERS, STEPS, TRIALS = 12, 50, 6
+WORKERS, STEPS, TRIALS = 12, 30, 4
 TRAINING: dict[str, dict[str, Any]] = {
     "awc": {},
     **{

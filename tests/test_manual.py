@@ -110,7 +110,7 @@ def test_the_tutorial_prints_what_it_says():
 
     assert "ended earlier, and are not run again" in outputs["resume"]
     for trial in summary("budget")["trials"]:
-        assert (trial["status"] == "diverged") == (trial["params"]["optimizer.lr"] == 3.0)
+        assert (trial["status"] == "diverged") == (trial["params"]["optimizer.lr"] == 10.0)
         if trial["status"] == "finished":  # one more step would be over the budget
             sent, steps = (trial["metrics"][f"gossip/{key}"] for key in ("bytes", "rounds"))
             assert sent <= 300e6 < sent + sent / steps

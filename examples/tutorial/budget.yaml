@@ -1,5 +1,5 @@
 space:
-  optimizer.lr: {grid: [0.3, 1.0, 3.0]}
+  optimizer.lr: {grid: [0.3, 1.0, 10.0]}
 variants:
   ring: {topology: ring, steps: 381}
   exponential: {topology: exponential, steps: 190}

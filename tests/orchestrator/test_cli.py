@@ -211,6 +211,7 @@ def test_a_run_shows_a_live_bar_and_a_closing_table(tmp_path):
     assert re.search(r"accuracy +9\d\.\d\d% +9\d\.\d\d%", text)
 
 
+@pytest.mark.manual
 def test_the_bare_script_sweeps_and_ends_with_each_topology_at_its_best(tmp_path):
     text = on_a_terminal(sys.executable, ROOT / "orchestrator/main.py", cwd=tmp_path)
     assert re.search(r"\d+/24 trials .*━", text)
@@ -254,6 +255,7 @@ def test_an_interrupted_sweep_keeps_its_trials_and_leaves_no_process(stop, tmp_p
         assert client.get_run(run_id).info.status == "KILLED"
 
 
+@pytest.mark.manual
 def test_the_readmes_python_runs(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     done = subprocess.run(

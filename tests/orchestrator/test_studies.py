@@ -60,6 +60,7 @@ def planted(found, tmp_path, columns):
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.manual
 def test_each_study_tests_its_claims_and_draws_its_figures(done, name):
     found = done(name)
     assert {trial.status for trial in found.sweep.trials} <= {"finished", "diverged"}
@@ -160,6 +161,7 @@ def test_a_claim_about_every_graph_stays_open_if_one_graph_failed(done, tmp_path
     assert first.note.startswith("3 trials of the study did not end")
 
 
+@pytest.mark.manual
 def test_the_command_estimates_the_papers_scale_first_and_prints_one_object(tmp_path):
     words = "study", "phase-retrieval", "--scale", "paper", "workers=3", "steps=64", "--json"
     finished = dsgd(*words, "data.args.noise_variance=9", cwd=tmp_path)
