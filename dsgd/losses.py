@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-FEW_CLASSES = 16
+from dsgd.products import VECTOR
 
 
 def cross_entropy(output: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
@@ -12,7 +12,7 @@ def cross_entropy(output: Tensor, target: Tensor, reduction: str = "mean") -> Te
         return functional.binary_cross_entropy_with_logits(
             output.reshape(target.shape), target.to(output.dtype), reduction=reduction
         )
-    if output.ndim == 2 and target.ndim == 1 and output.shape[1] < FEW_CLASSES < len(output):
+    if output.ndim == 2 and target.ndim == 1 and output.shape[1] < VECTOR < len(output):
         # torch vectorizes over the classes if they come last, and otherwise over the examples.
         losses = functional.cross_entropy(output.T[None], target[None], reduction=reduction)
         return losses[0] if reduction == "none" else losses

@@ -19,7 +19,7 @@ from dsgd.models.network import Network
 from dsgd.problem import CPU, Problem
 from dsgd.stacked.guards import check_evaluation, check_loss, check_training
 from dsgd.stacked.rules import pool_before_relu, stacked_form
-from dsgd.stacked.stack import Operation, Stack, Unsupported
+from dsgd.stacked.stack import Operation, Stack, Unsupported, tensors_in
 from dsgd.stacked.tracing import trace
 
 log = logging.getLogger(__name__)
@@ -110,13 +110,13 @@ def _specialize(network: Network, graph: fx.Graph, inputs: Tree, device: torch.d
     values, firsts = interpreter.env, graph.find_nodes(op="placeholder")
     operations, constants = {}, {}
     for node in nodes[len(firsts) :]:
-        if _tensors(values[node]):
+        if tensors_in(values[node]):
             operations[node] = stacked_form(module, node, values, device)
         elif _is_about_shapes(node, values):
             constants[node] = device if isinstance(values[node], torch.device) else values[node]
         else:
             raise Unsupported(node.name)
-    touched = [*module.parameters(), *_tensors([values[node] for node in nodes])]
+    touched = [*module.parameters(), *tensors_in([values[node] for node in nodes])]
     size = sum(tensor.numel() for tensor in touched)
     reaches = np.array([_reached(own, list(network.trainable.values())) for own in outputs])
     ends, sole_users = tree_leaves(last.args), _sole_users(module, graph)
@@ -138,10 +138,6 @@ class _Interpreter(fx.Interpreter):
         return super().fetch_attr(target) if target else self.module
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
 def _sole_users(module: nn.Module, graph: fx.Graph) -> dict[nn.Module, str]:
     names: dict[Tensor, str] = {parameter: name for name, parameter in module.named_parameters()}
     called = [module.get_submodule(node.target) for node in graph.find_nodes(op="call_module")]
@@ -153,7 +149,7 @@ def _sole_users(module: nn.Module, graph: fx.Graph) -> dict[nn.Module, str]:
 
 
 def _is_about_shapes(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
-    if not _tensors([values[source] for source in node.all_input_nodes]):
+    if not tensors_in([values[source] for source in node.all_input_nodes]):
         return node.op != "get_attr"
     asked = node.args[1] if node.target is getattr else node.target
     return asked in ("size", "dim", "shape", "ndim", "dtype", "device")

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from dsgd.stacked import attention, kinds, layers
 from dsgd.stacked.convolution import conv2d
 from dsgd.stacked.linear import linear
-from dsgd.stacked.stack import Operation, Stack, Unsupported
+from dsgd.stacked.stack import Operation, Stack, Unsupported, tensors_in
 from dsgd.stacked.tracing import IN_PLACE
 
 
@@ -32,8 +32,7 @@ def stacked_form(
         path, _, name = str(node.target).rpartition(".")
         owner = module.get_submodule(path)
         return lambda stack: stack.tensors[owner][name]
-    given = tree_leaves([values[source] for source in node.all_input_nodes])
-    inputs = [value for value in given if isinstance(value, Tensor)]
+    inputs = tensors_in([values[source] for source in node.all_input_nodes])
     if kind in kinds.FACTORIES and not inputs:
         constant = output.to(device)
         return lambda stack, *args, **kwargs: constant.expand(len(stack.generators), *output.shape)
@@ -109,13 +108,10 @@ def _write_would_show(node: fx.Node, values: dict[fx.Node, Any]) -> bool:
     """Whether the memory of its first input is the module's, or is read later by another name."""
 
     def memory(own: fx.Node) -> set[int]:
-        tensors = (leaf for leaf in tree_leaves(values.get(own)) if isinstance(leaf, Tensor))
-        return {tensor.untyped_storage().data_ptr() for tensor in tensors}
+        return {tensor.untyped_storage().data_ptr() for tensor in tensors_in(values.get(own))}
 
-    written, earlier = (
-        memory(node.all_input_nodes[0]),
-        set(takewhile(partial(operator.is_not, node), node.graph.nodes)),
-    )
+    written = memory(node.all_input_nodes[0])
+    earlier = set(takewhile(partial(operator.is_not, node), node.graph.nodes))
     return any(
         alias.op == "get_attr" or any(map(memory, alias.users.keys() - earlier - {node}))
         for alias in earlier

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 
 class Unsupported(Exception):
@@ -25,3 +26,7 @@ class Stack:
 
 Operation = Callable[..., Any]
 """Takes a `Stack`, then the traced call's own arguments."""
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

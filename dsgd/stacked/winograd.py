@@ -10,7 +10,7 @@ from dsgd.stacked.linear import product
 from dsgd.stacked.pixel_maps import Geometry, Map, pixel_numbers, routing, transform
 
 POINTS = (0, 0.625, -0.625, 1.6, -1.6)
-"""With infinity. Reciprocal pairs near these round least (Alam et al. 2022)."""
+"""With infinity. Reciprocal pairs keep the rounding small."""
 SIDE = len(POINTS) + 1
 """Of an input tile."""
 
